@@ -1,0 +1,63 @@
+"""Compile kernels, and give them the few machine operations that Numba lacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Kernel = Callable[..., Any]
+
+
+def kernel(function: Kernel, **options: Any) -> Kernel:
+    """Compile on first call, without the GIL, and keep the result on disk where that is possible.
+
+    The disk cache misses edits to a callee in another file, so a kernel calls only kernels of its own file.
+    """
+    try:
+        return numba.njit(function, nogil=True, cache=True, error_model="numpy", **options)
+    except RuntimeError:  # a read-only install with no cache folder
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+
+def float_kernel(function: Kernel) -> Kernel:
+    """A kernel whose sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
+    return kernel(function, fastmath={"reassoc", "contract"})
+
+
+def inline(function: Kernel) -> Kernel:
+    """A helper that is compiled into each kernel that calls it."""
+    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+
+
+@intrinsic
+def pointer(_: Any, address: Any) -> Any:
+    """An integer address as a pointer, for `numba.carray`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), build
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """C's memcpy between two addresses."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, to, start, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), build
+
+
+@intrinsic
+def count_ones(_: Any, bits: Any) -> Any:
+    """The number of set bits in a uint64."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), build

@@ -1,0 +1,33 @@
+"""Run a function over a stream on threads, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def in_order(
+    submit: Callable[[Task], Future[Result]], tasks: Iterable[Task], ahead: int
+) -> Generator[Result, None, None]:
+    """The results of `tasks` in order, with at most `ahead` more of them under way."""
+    pending: deque[Future[Result]] = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def on_threads(
+    function: Callable[[Any], Result], tasks: Iterable[Any], threads: int, ahead: int | None = None
+) -> Generator[Result, None, None]:
+    """Like `map`. Errors reach the caller, and closing the generator ends its threads."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="lengthwise")
+    try:
+        yield from in_order(lambda task: pool.submit(function, task), tasks, ahead or 2 * threads)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Columns as flat values plus offsets, their vocabularies, and views of their rows."""

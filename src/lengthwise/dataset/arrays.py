@@ -1,0 +1,248 @@
+"""Move between NumPy and the few Arrow types that columns have.
+
+These work on buffers: `pyarrow.array` and `to_numpy` import pandas if it is there, which costs more than
+the rest of start-up.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lengthwise.base.checks import brief
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def describe(kind: pa.DataType) -> tuple[bool, tuple[int, ...], np.dtype | None]:
+    """Whether a type is a sequence, the shape of one step, and the dtype (None if it is not numeric)."""
+    sequence = pa.types.is_large_list(kind)
+    kind, shape = kind.value_type if sequence else kind, []
+    while pa.types.is_fixed_size_list(kind):
+        shape.append(kind.list_size)
+        kind = kind.value_type
+    return sequence, tuple(shape), _dtype(kind) if is_number(kind) else None
+
+
+def _dtype(kind: pa.DataType) -> np.dtype:
+    if pa.types.is_boolean(kind):
+        return np.dtype(bool)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    return np.dtype(f"{letter}{kind.bit_width // 8}")
+
+
+def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
+    """One value, or one fixed-shape array, per row. Shares the memory of `values`."""
+    if values.ndim > 1:
+        inner = from_numpy(values.reshape(len(values) * values.shape[1], *values.shape[2:]))
+        kind = pa.list_(inner.type, values.shape[1])
+        return pa.Array.from_buffers(kind, len(values), [_bits(present)], children=[inner])
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [_bits(present), data])
+
+
+def _bits(flags: np.ndarray | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def starts_of(lengths: Any) -> np.ndarray:
+    """Offsets: where each row starts, and last where all end."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:], dtype=np.int64)
+    return offsets
+
+
+def sequences(values: np.ndarray | pa.Array, offsets: np.ndarray) -> pa.Array:
+    """Rows of different lengths, from their steps laid end to end."""
+    steps = from_numpy(values) if isinstance(values, np.ndarray) else values
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64))]
+    return pa.Array.from_buffers(pa.large_list(steps.type), len(offsets) - 1, buffers, children=[steps])
+
+
+def binaries(data: Any, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """Large strings or large binaries, from their bytes laid end to end."""
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def strings(texts: list[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    return binaries(b"".join(encoded), starts_of([len(text) for text in encoded]), pa.large_string())
+
+
+def offsets_of(array: pa.Array) -> np.ndarray:
+    """The offsets of a large list or large string."""
+    if not len(array):
+        return np.zeros(1, np.int64)
+    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
+
+
+def bytes_of(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of large strings or binaries, and offsets into them that start at 0."""
+    offsets = offsets_of(array)
+    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    return data[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """Numbers or fixed-shape arrays, without a copy (but for booleans). Missing values are arbitrary."""
+    if pa.types.is_fixed_size_list(array.type):
+        size = array.type.list_size
+        inner = to_numpy(array.values.slice(array.offset * size, len(array) * size))
+        return inner.reshape(len(array), size, *inner.shape[1:])
+    dtype = _dtype(array.type)
+    if not len(array):
+        return np.empty(0, dtype)
+    if dtype.kind == "b":
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    values.flags.writeable = False
+    return values
+
+
+def steps_of(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The steps of a sequence array, and offsets into them that start at 0."""
+    offsets = offsets_of(array)
+    return array.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
+
+
+def whole_array(data: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(data, pa.Array):
+        return data
+    return data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
+
+
+def first_true(flags: pa.Array | pa.ChunkedArray) -> int:
+    return pc.indices_nonzero(flags)[0].as_py()
+
+
+def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """Copy some rows. Arrow's own `take` would first join all the chunks in memory."""
+    if data.num_chunks == 1 or not len(rows):
+        return whole_array(data if len(rows) else data.slice(0, 0)).take(from_numpy(rows))
+    order = np.argsort(rows, kind="stable") if (rows[1:] < rows[:-1]).any() else None
+    rising = rows if order is None else rows[order]
+    chunks = data.chunks
+    firsts = starts_of([len(chunk) for chunk in chunks])
+    cuts = np.searchsorted(rising, firsts)
+    used = np.flatnonzero(np.diff(cuts))
+    found = pa.concat_arrays([chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used])
+    return found if order is None else found.take(from_numpy(np.argsort(order)))
+
+
+def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
+    """Any Arrow array as a column type: 64-bit offsets outside, fixed-size lists inside."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return conform(array.storage, name, first_row)
+    if pa.types.is_dictionary(kind):
+        return conform(array.dictionary_decode(), name, first_row)
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_binary())
+    if not is_list(kind):
+        return array
+    leaf = kind
+    while is_list(leaf):
+        leaf = leaf.value_type
+    if not is_number(leaf):
+        inner = kind.value_type
+        return array.cast(pa.large_list(conform(pa.nulls(0, inner), name).type if inner == leaf else inner))
+    if array.null_count:
+        row = first_row + first_true(array.is_null())
+        raise ValueError(f"Column {name!r}, row {row}: the sequence is missing. Give an empty one instead.")
+    levels = []  # the offsets at each depth
+    steps = array
+    while is_list(steps.type):
+        levels.append(starts_of(to_numpy(pc.list_value_length(steps))))
+        steps = steps.flatten()
+        fault = _uneven(steps)
+        if fault:
+            at, cause = fault
+            for offsets in reversed(levels):
+                at = int(np.searchsorted(offsets, at, "right")) - 1
+            raise ValueError(f"Column {name!r}, row {first_row + at}: {cause}")
+    shape = [int(offsets[1]) if len(offsets) > 1 else 0 for offsets in levels[1:]]
+    if not len(steps) and 0 in shape:  # only empty rows, which say nothing of the width
+        return _empty_rows(len(array)) if describe(kind)[2] is None else array
+    values = to_numpy(steps).reshape(levels[0][-1], *shape)
+    if pa.types.is_fixed_size_list(kind):
+        return from_numpy(values.reshape(len(array), kind.list_size, *shape))
+    return sequences(values, levels[0])
+
+
+def _empty_rows(count: int) -> pa.Array:
+    """Sequences that have no steps, and so no type yet."""
+    return sequences(pa.nulls(0), np.zeros(count + 1, np.int64))
+
+
+def _uneven(steps: pa.Array) -> tuple[int, str] | None:
+    """The first step that is missing or has another width than the first one, and which of the two."""
+    if steps.null_count:
+        return first_true(steps.is_null()), "a value inside the sequence is missing. Fill it in."
+    if is_list(steps.type):
+        widths = to_numpy(pc.list_value_length(steps))
+        for at in np.flatnonzero(widths != widths[:1])[:1]:
+            return int(at), width_fault(widths[at], widths[0])
+    return None
+
+
+def width_fault(found: Any, expected: Any) -> str:
+    return f"its feature width is {found}, but earlier rows have {expected}. Only the first axis may vary."
+
+
+def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
+    """A column from one Python value, list, array or tensor per row."""
+    try:
+        if any(hasattr(kind, "__array__") for kind in set(map(type, values))) and not any(
+            value is None or isinstance(value, str | bytes) for value in values
+        ):
+            arrays = [np.asarray(value) for value in values]
+            if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
+                return _from_arrays(arrays, name, first_row)
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        kinds = [type(value) for value in values]
+        first = next((kind for kind in kinds if kind is not type(None)), None)
+        row = next((at for at, kind in enumerate(kinds) if kind not in (first, type(None))), None)
+        where = "" if row is None else f", row {first_row + row} ({brief(values[row])})"
+        raise ValueError(f"Column {name!r}{where}: {error}. Give all rows one type.") from None
+    return conform(whole_array(array), name, first_row)
+
+
+def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Array:
+    # An empty list has no type or width of its own, so it takes those of the others.
+    typed = [array for array in arrays if array.shape != (0,)]
+    if not typed:
+        return _empty_rows(len(arrays))
+    forms = [array.shape[1:] if array.ndim else "one number" for array in typed]
+    if len(set(forms)) > 1 or (len(typed) < len(arrays) and not typed[0].ndim):
+        odd = next((a for a, form in zip(typed, forms) if form != forms[0]), None)
+        row = next(at for at, a in enumerate(arrays) if (a is odd if odd is not None else a.shape == (0,)))
+        fault = width_fault(arrays[row].shape[1:] if arrays[row].ndim else "one number", forms[0])
+        raise ValueError(f"Column {name!r}, row {first_row + row}: {fault}")
+    dtype = common_dtype({array.dtype for array in typed}, name)
+    if not typed[0].ndim:
+        return from_numpy(np.array(arrays, dtype))
+    return sequences(np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays]))
+
+
+def common_dtype(dtypes: set[np.dtype], name: str) -> np.dtype:
+    """The narrowest type that holds all the values of `dtypes`."""
+    dtype = np.result_type(*dtypes)
+    if dtype.kind == "f" and not any(each.kind == "f" for each in dtypes):
+        raise ValueError(f"Column {name!r} mixes uint64 with signed integers. Give all rows one type.")
+    return dtype
+
+
+def step_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    return math.prod(shape) * dtype.itemsize

@@ -1,0 +1,295 @@
+"""The dataset: named columns of equal length."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lengthwise.base.checks import as_list, brief, listed, whole
+from lengthwise.dataset import arrays, merge
+from lengthwise.dataset.column import Column
+from lengthwise.dataset.split import split_rows, value_codes
+from lengthwise.dataset.vocab import Vocab
+
+PIECE_BYTES = 8 << 20
+_PIECE_ROWS = 8192  # of rows that are still Python objects
+
+
+class Dataset:
+    """Rows of sequences, numbers and strings, in memory or mapped from a store. It never changes.
+
+    `left_out` counts, by reason, what the reader did not keep; `skipped` has a message for each bad file
+    or record that it was asked to pass over.
+    """
+
+    # Writing belongs to later stages, which this one may not import. The package's top file plugs them in.
+    writers: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def __init__(
+        self, columns: Mapping[str, Column], left_out: Mapping[str, int] | None = None, skipped: Sequence[str] = ()
+    ) -> None:
+        self._columns = dict(columns)
+        self._count = len(next(iter(columns.values()), ()))
+        self.left_out = {reason: int(count) for reason, count in (left_out or {}).items() if count}
+        self.skipped = list(skipped)
+        self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = None  # to open it again from disk
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self):,} rows, columns {listed(self.columns)})"
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        if not hasattr(row, "__index__"):
+            raise TypeError(f"A row is chosen by its number, not by {brief(row)}. For several, use `select`.")
+        row = operator.index(row)
+        if not -self._count <= row < self._count:
+            raise IndexError(f"There is no row {row} in {self._count} rows.")
+        row %= self._count
+        return {name: column[row] for name, column in self._columns.items()}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for piece in self.pieces(PIECE_BYTES // 32):
+            values = [column.tolist() for column in piece._columns.values()]
+            yield from (dict(zip(self._columns, row)) for row in zip(*values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.recipe or (Dataset, (self._columns, self.left_out, self.skipped))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            raise ValueError(f"There is no column {brief(name)}. The columns are {listed(self.columns)}.")
+        return self._columns[name]
+
+    def sequence(self, name: str | None = None) -> Column:
+        """A column of sequences; with no name, the first one."""
+        if name is None:
+            name = next((name for name, column in self._columns.items() if column.is_sequence), None)
+            if name is None:
+                raise ValueError(f"None of the columns {listed(self.columns)} holds sequences of numbers.")
+        column = self.column(name)
+        if not column.is_sequence:
+            hint = f" Read it with text={name!r} to tokenize it." if column.data.type == pa.large_string() else ""
+            raise ValueError(f"Column {name!r} holds {column.data.type}, not sequences of numbers.{hint}")
+        return column
+
+    def lengths(self, column: str | None = None) -> np.ndarray:
+        """The length of each row, as int64. No values are read."""
+        return self.sequence(column).lengths.astype(np.int64)
+
+    def vocab(self, column: str | None = None) -> Vocab:
+        """The vocabulary of a column; with no name, of the first column that has one."""
+        having = {name: each.vocab for name, each in self._columns.items() if each.vocab is not None}
+        vocab = next(iter(having.values()), None) if column is None else self.column(column).vocab
+        if vocab is None:
+            raise ValueError(f"Column {column!r} has no vocabulary. Columns that have one: {listed(having)}.")
+        return vocab
+
+    def settings(self, column: str) -> dict[str, Any]:
+        """How a column was made: its sample rate, feature options or channel names."""
+        return dict(self.column(column).settings)
+
+    def select(self, rows: Any) -> "Dataset":
+        """A view of some rows, given as numbers, a slice or a mask. No values are copied."""
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if rows.dtype == bool and rows.shape == (len(self),):
+            rows = np.flatnonzero(rows)
+        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+            raise ValueError(f"Give a list of row numbers, or a mask of {len(self)} booleans.")
+        low, high = (int(rows.min()), int(rows.max())) if len(rows) else (0, -1)
+        if low < -len(self) or high >= len(self):
+            raise IndexError(f"There is no row {high if high >= len(self) else low} in {len(self)} rows.")
+        rows = rows.astype(np.int64)
+        rows = rows % len(self) if low < 0 else rows
+        indexes = {id(column.rows): column.rows for column in self._columns.values()}  # mostly one, shared
+        chosen = {key: rows if index is None else index[rows] for key, index in indexes.items()}
+        columns = {name: column.view(chosen[id(column.rows)]) for name, column in self._columns.items()}
+        view = Dataset(columns, self.left_out, self.skipped)
+        view.recipe = self.recipe and (Dataset.select, (self, rows))
+        return view
+
+    def split(self, *fractions: float, seed: int = 0, group: Any = None, stratify: Any = None) -> list["Dataset"]:
+        """Random views with these fractions of the rows, and one more with the rest, if there is any.
+
+        Rows that are equal in `group` stay on one side. Each class of `stratify` is split in the same
+        proportions. Both take a column name, several names, or one value per row.
+        """
+        groups, strata = (None if by is None else self.codes(by) for by in (group, stratify))
+        parts = split_rows(len(self), fractions, whole("seed", seed, 0), groups, strata)
+        return [self.select(rows) for rows in parts]
+
+    def codes(self, by: Any) -> np.ndarray:
+        """A number per row that is equal where rows agree in the columns `by`, or in the values given."""
+        if isinstance(by, str):
+            return value_codes(self.column(by))
+        by = by if isinstance(by, np.ndarray) else as_list(by)
+        if len(by) and all(isinstance(name, str) and name in self._columns for name in by):
+            return np.unique([self.codes(name) for name in by], axis=1, return_inverse=True)[1].ravel()
+        if len(by) != len(self):
+            raise ValueError(f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}")
+        return np.unique(by, return_inverse=True)[1]
+
+    def map(
+        self,
+        function: Callable[[dict[str, Any]], Mapping[str, Any]],
+        *,
+        drop: str | Sequence[str] = (),
+        out: str | PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> "Dataset":
+        """A dataset in which the keys that `function(row)` returns add or replace columns.
+
+        The other columns stay, unless they are named in `drop`. With `out`, the result streams into a store.
+        """
+        for name in as_list(drop):
+            self.column(name)
+        pieces = self._mapped(function, as_list(drop))
+        if out is not None:
+            return self.writers["store"](pieces, out, overwrite=overwrite)
+        return join(list(pieces))
+
+    def _mapped(self, function: Callable[..., Any], drop: list[str]) -> Iterator["Dataset"]:
+        first = 0
+        for new in pieces_of_rows(map(function, self)):
+            old = self._slice(first, first + len(new))
+            for name, column in new._columns.items():
+                before = old._columns.get(name)
+                old._columns[name] = column if before is None else _replacing(before, column, name)
+            yield Dataset({name: c for name, c in old._columns.items() if name not in drop}, old.left_out, old.skipped)
+            first += len(new)
+        if not first:
+            yield self
+
+    def _slice(self, start: int, stop: int) -> "Dataset":
+        columns = {name: Column(c.arrow(start, stop), c.vocab, c.settings) for name, c in self._columns.items()}
+        return Dataset(columns) if start else Dataset(columns, self.left_out, self.skipped)
+
+    def pieces(self, size: int = PIECE_BYTES) -> Iterator["Dataset"]:
+        """The rows in order, in datasets of about `size` bytes; one, even if there are no rows."""
+        sizes = sum(column.row_bytes() for column in self._columns.values())
+        ends = np.cumsum(np.broadcast_to(sizes, len(self)))
+        start = 0
+        while True:
+            stop = max(int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right")), start + 1)
+            yield self._slice(start, stop)
+            if (start := stop) >= len(self):
+                return
+
+    def to_arrow(self) -> pa.Table:
+        """The rows as a pyarrow table; a copy only if this is a view."""
+        return pa.Table.from_arrays([column.arrow() for column in self._columns.values()], self.columns)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
+        """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""
+        size = PIECE_BYTES if shard_bytes is None else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
+        return self.writers["store"](self.pieces(size), path, overwrite=overwrite, shard_bytes=shard_bytes)
+
+    def to_tfrecord(self, path: str | PathLike[str], **options: Any) -> list[str]:
+        """Write TFRecord files and return their paths.
+
+        The options are `columns`, `windows`, `one_hot`, `sequence_example`, `compression`, `shards` and
+        `overwrite`.
+        """
+        return self.writers["tfrecord"](self, path, **options)
+
+
+def _replacing(old: Column, new: Column, name: str) -> Column:
+    """A mapped column, with the vocabulary and settings of the one that it replaces, where they still apply."""
+    blank = new.data.type == pa.large_list(pa.null())
+    if not blank and (new.is_sequence, new.shape, new.dtype.kind in "iu") != (
+        old.is_sequence,
+        old.shape,
+        old.dtype.kind in "iu",
+    ):
+        return new
+    if old.vocab is not None and not blank and not old.shape:
+        for id in pc.min_max(pc.list_flatten(new.data) if new.is_sequence else new.data).as_py().values():
+            if id is not None and not 0 <= id < len(old.vocab):
+                raise ValueError(
+                    f"`map` put the id {id} in column {name!r}, whose vocabulary has {len(old.vocab)} ids. "
+                    "Return such values under a new name."
+                )
+    return Column(new.data, old.vocab, old.settings)
+
+
+def of_arrays(columns: Mapping[str, Any], left_out: Any = None, skipped: Sequence[str] = ()) -> Dataset:
+    """A dataset from Arrow arrays of column types, each alone or as `(array, vocab, settings)`."""
+    parts = {name: part if isinstance(part, tuple) else (part,) for name, part in columns.items()}
+    made = {name: Column(pa.chunked_array([data]), *rest) for name, (data, *rest) in parts.items()}
+    return Dataset(made, left_out, skipped)
+
+
+def pieces_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Dataset]:
+    """Dicts, which must all have the same keys, as a stream of small datasets."""
+    values: dict[str, list[Any]] = {}
+    first = count = size = 0
+    for number, row in enumerate(rows):
+        if not (isinstance(row, dict | Mapping) and row):
+            raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
+        values = values or {name: [] for name in row}
+        if row.keys() != values.keys():
+            raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
+        for name, value in row.items():
+            if isinstance(value, np.ndarray | list):  # a generator may fill the same object again
+                value = value.copy()
+                size += 32 * len(value) if isinstance(value, list) else value.nbytes
+            elif isinstance(value, str | bytes):
+                size += len(value)
+            elif hasattr(value, "__array__") and not isinstance(value, np.generic):
+                value = np.asarray(value).copy()
+                size += value.nbytes
+            values[name].append(value)
+        count += 1
+        if count == _PIECE_ROWS or size > PIECE_BYTES:
+            yield of_arrays({name: arrays.from_values(found, name, first) for name, found in values.items()})
+            values, first, count, size = {name: [] for name in values}, number + 1, 0, 0
+    if count:
+        yield of_arrays({name: arrays.from_values(found, name, first) for name, found in values.items()})
+
+
+def join(parts: Sequence[Dataset]) -> Dataset:
+    """The rows of all `parts`. A column that a part lacks is missing, or empty, in its rows."""
+    left_out: Counter[str] = Counter()
+    for part in parts:
+        left_out.update(part.left_out)
+    columns = {}
+    for name, model in {name: merge.Form.of(column) for part in parts for name, column in part._columns.items()}.items():
+        columns[name] = merge.join(name, [merge.or_missing(p._columns.get(name), model, len(p)) for p in parts])
+    return Dataset(columns, left_out, [message for part in parts for message in part.skipped])
+
+
+def concat(*datasets: Any, source: str | None = None) -> Dataset:
+    """A view of the rows of several datasets with the same columns, given one by one or as a list.
+
+    Only a column whose type or vocabulary differs is copied, into one that holds both. `source` names a
+    new column that says which dataset each row came from (0, 1, ...), for mixing them by weight.
+    """
+    parts = list(datasets[0] if len(datasets) == 1 and not isinstance(datasets[0], Dataset) else datasets)
+    if not parts:
+        raise ValueError("concat needs at least one dataset.")
+    for part in parts:
+        if set(part.columns) != set(parts[0].columns):
+            raise ValueError(f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}.")
+    joined = join(parts)
+    if source is not None:
+        if source in joined.columns:
+            raise ValueError(f"There is a column {source!r} already. Give `source` another name.")
+        numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        joined._columns[source] = Column(pa.chunked_array([arrays.from_numpy(numbers)]))
+    if all(part.recipe for part in parts):
+        joined.recipe = _concat_again, (parts, source)
+    return joined
+
+
+def _concat_again(parts: list[Dataset], source: str | None) -> Dataset:
+    return concat(parts, source=source)

@@ -1,0 +1,128 @@
+"""Bring columns that were built apart to one type and one vocabulary."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.base.checks import brief
+from lengthwise.dataset import arrays
+from lengthwise.dataset.column import Column
+from lengthwise.dataset.vocab import Vocab
+
+
+class Form(NamedTuple):
+    """All there is to a column but its rows."""
+
+    type: pa.DataType
+    vocab: Vocab | None
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, column: Column) -> "Form":
+        return cls(column.data.type, column.vocab, column.settings)
+
+
+def common_form(name: str, forms: list[Form]) -> Form:
+    """The form that holds the rows of all `forms` without loss."""
+    first, kinds = forms[0], list({form.type: None for form in forms})
+    for form in forms:
+        for key in first.settings.keys() | form.settings.keys():
+            ours, theirs = first.settings.get(key), form.settings.get(key)
+            if ours != theirs:
+                raise ValueError(
+                    f"Column {name!r} has {key} {brief(ours, 300)} in one part and {brief(theirs, 300)} "
+                    "in another. Read both parts with the same options."
+                )
+    forms = [form for form in forms if form.type != pa.large_list(pa.null())] or forms  # all rows empty
+    vocab = _common_vocab(name, [form.vocab for form in forms])
+    kind = _common_type(name, kinds)
+    if vocab is not None and any(form.vocab != vocab for form in forms):
+        if arrays.describe(kind)[1]:
+            raise ValueError(f"Column {name!r} is one-hot over other labels in each part. Pass `vocab=`.")
+        kind = pa.from_numpy_dtype(vocab.dtype)
+        kind = pa.large_list(kind) if any(map(pa.types.is_large_list, kinds)) else kind
+    return Form(kind, vocab, first.settings)
+
+
+def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
+    first = vocabs[0]
+    if all(vocab is first or vocab == first for vocab in vocabs):
+        return first
+    styles = {None if vocab is None else (vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}
+    if len(styles) > 1 or first.kind == "huggingface":
+        raise ValueError(f"Column {name!r} has another tokenizer in each part. Read both with one `vocab=`.")
+    tokens = set().union(*(vocab.ids for vocab in vocabs))
+    if len(set(map(type, tokens))) > 1:
+        raise ValueError(f"Column {name!r} has numbers as labels in one part and text in another.")
+    return replace(Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split)
+
+
+def _common_type(name: str, kinds: list[pa.DataType]) -> pa.DataType:
+    if len(kinds) == 1:
+        return kinds[0]
+    sequence = any(map(pa.types.is_large_list, kinds))
+    steps = [kind.value_type if pa.types.is_large_list(kind) else kind for kind in kinds]
+    steps = [step for step in steps if not pa.types.is_null(step)] or [pa.null()]
+    _, shapes, dtypes = zip(*map(arrays.describe, steps))
+    if all(dtype is not None for dtype in dtypes):
+        for shape in shapes:
+            if shape != shapes[0]:
+                raise ValueError(f"Column {name!r}, a later row: {arrays.width_fault(shape, shapes[0])}")
+        step = arrays.from_numpy(np.empty((0, *shapes[0]), arrays.common_dtype(set(dtypes), name))).type
+    else:
+        try:
+            schemas = [pa.schema([(name, step)]) for step in steps]
+            step = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            found = " and ".join(map(str, dict.fromkeys(steps)))
+            raise ValueError(f"Column {name!r} holds both {found}. Give all rows one type.") from None
+    return pa.large_list(step) if sequence else step
+
+
+def in_form(column: Column, form: Form) -> pa.ChunkedArray:
+    """The underlying data of `column` in `form`; not a copy if it has that form already."""
+    if column.data.type == form.type and column.vocab == form.vocab:
+        return column.data
+    ids = None
+    if column.vocab is not None and form.vocab is not None and column.vocab != form.vocab:
+        ids = np.arange(len(column.vocab)).astype(form.vocab.dtype)
+        ids[list(column.vocab.ids.values())] = [form.vocab.ids[token] for token in column.vocab.ids]
+        if column.vocab.unk_id is not None:
+            ids[column.vocab.unk_id] = form.vocab.unk_id
+    return pa.chunked_array([_convert(chunk, form.type, ids) for chunk in column.data.chunks], form.type)
+
+
+def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.Array:
+    if not pa.types.is_large_list(kind):
+        return array.cast(kind) if ids is None else arrays.from_numpy(ids).take(array)
+    if pa.types.is_large_list(array.type):
+        steps, offsets = arrays.steps_of(array)
+    elif array.null_count == len(array):
+        steps, offsets = array[:0], np.zeros(len(array) + 1, np.int64)
+    else:  # one value becomes a sequence of one, and a missing one an empty sequence
+        steps, offsets = array.drop_null(), arrays.starts_of(arrays.to_numpy(array.is_valid()))
+    if not len(steps):
+        _, shape, dtype = arrays.describe(kind)
+        empty = pa.nulls(0, kind.value_type) if dtype is None else np.empty((0, *shape), dtype)
+        return arrays.sequences(empty, offsets)
+    return arrays.sequences(_convert(steps, kind.value_type, ids), offsets)
+
+
+def or_missing(column: Column | None, like: Form, count: int) -> Column:
+    """`column`, or in its place `count` missing values."""
+    return Column(pa.chunked_array([pa.nulls(count)]), like.vocab, like.settings) if column is None else column
+
+
+def join(name: str, parts: list[Column]) -> Column:
+    """The rows of all `parts`, one after the other."""
+    form = common_form(name, [Form.of(part) for part in parts])
+    datas = [in_form(part, form) for part in parts]
+    chunks = [chunk for data in datas for chunk in data.chunks]
+    column = Column(pa.chunked_array(chunks, form.type), form.vocab, form.settings)
+    if all(part.rows is None for part in parts):
+        return column
+    firsts = arrays.starts_of([len(data) for data in datas])
+    rows = [np.arange(len(part)) if part.rows is None else part.rows for part in parts]
+    return column.view(np.concatenate([some + first for some, first in zip(rows, firsts)]))

@@ -1,0 +1,1 @@
+"""The loader: threads, transforms, state, and the hand-over to a framework and a device."""

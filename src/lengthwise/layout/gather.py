@@ -1,0 +1,141 @@
+"""Copy rows of a column into a padded array, writing each byte once."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from lengthwise.base.jit import copy_bytes, inline, kernel, pointer
+from lengthwise.dataset import arrays
+from lengthwise.dataset.column import Column
+from lengthwise.layout.base import Batch, Frame, special_id
+
+_INT64, _HALF = np.dtype(np.int64), np.dtype(np.float16)
+
+
+class Gather:
+    """One column on its way into batches. Ids become int64; floats become `floats`, if that is given."""
+
+    def __init__(self, name: str, column: Column, floats: np.dtype | None = None, ints: Any = None) -> None:
+        self.name, self.column = name, column
+        if column.is_numeric and (row := column.first_missing()) is not None:
+            raise ValueError(f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column.")
+        kind = column.dtype.kind
+        wanted = floats if kind == "f" else ints or (None if column.vocab is None else _INT64)
+        self.dtype = column.dtype if wanted is None else np.dtype(wanted)
+        self.fill = special_id(column, "pad", None) if column.is_sequence and ints is None else 0
+        self._shape, self._width = column.shape, math.prod(column.shape)
+        self._like = np.empty(0, column.dtype)
+
+    def pick(self, rows: np.ndarray, frame: Frame, dtype: Any = _INT64) -> tuple[np.ndarray, np.ndarray, int]:
+        """The addresses and lengths of some rows, with filler, and the longest length."""
+        count = frame.rows or len(rows)
+        addresses, lengths = np.empty(count, _INT64), frame.empty((count,), dtype)
+        return addresses, lengths, pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths)
+
+    def copy(self, addresses: np.ndarray, lengths: np.ndarray, steps: int, frame: Frame) -> np.ndarray:
+        """(B, steps, ...), padded."""
+        out = frame.empty((len(addresses), steps, *self._shape), self.dtype)
+        flat, source = out.reshape(len(addresses), steps * self._width), self._like.dtype
+        if source == self.dtype and not self.fill:
+            _copy_rows(addresses, lengths, self.column.step_bytes, flat.view(np.uint8))
+        elif source == _HALF:
+            _widen_halves(addresses, lengths, self._width, flat)
+        elif self.dtype != _HALF:
+            _cast_rows(addresses, lengths, self._width, self._like, self.fill, flat)
+        elif _round_to_halves(addresses, lengths, self._width, self._like, flat.view(np.uint16)):
+            raise ValueError(f"Column {self.name!r} has values beyond 65504, the most that float16 holds.")
+        return out
+
+    def into(self, batch: Batch, rows: np.ndarray, frame: Frame) -> None:
+        """Add this column's keys to a batch."""
+        column, name = self.column, self.name
+        if not column.is_numeric:
+            found = arrays.take(column.data, rows if column.rows is None else column.rows[rows]).to_pylist()
+            batch[name] = found + [""] * (frame.rows - len(rows))
+            return
+        addresses, lengths, longest = self.pick(rows, frame)
+        if column.is_sequence:
+            batch[name] = self.copy(addresses, lengths, frame.width(name, longest), frame)
+            batch[f"{name}_lengths"] = lengths
+        else:
+            batch[name] = self.copy(addresses, lengths, 1, frame).reshape(len(lengths), *self._shape)
+
+
+@kernel
+def pick(
+    addresses: np.ndarray, lengths: np.ndarray, rows: np.ndarray, extra: int, starts: np.ndarray, sizes: np.ndarray
+) -> int:
+    """Look up `rows`, add `extra` to their lengths, and give the rest length 0. Returns the longest."""
+    longest = 0
+    for at in range(len(rows)):
+        row = np.uint64(rows[at])
+        size = lengths[row] + extra
+        starts[at], sizes[at], longest = addresses[row], size, max(longest, size)
+    for at in range(len(rows), len(sizes)):
+        starts[at], sizes[at] = 0, 0
+    return longest
+
+
+@kernel
+def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray) -> None:  # (B, bytes)
+    for b in range(len(out)):
+        size = lengths[b] * step_bytes
+        copy_bytes(np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], size)
+        rest = out[b, size:]
+        for at in range(len(rest)):
+            rest[at] = 0
+
+
+@kernel
+def _cast_rows(
+    addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, fill: int, out: np.ndarray
+) -> None:  # (B, steps x width)
+    for b in range(len(out)):
+        values, row = numba.carray(pointer(addresses[b]), lengths[b] * width, like.dtype), out[b]
+        for at in range(len(values)):
+            row[at] = values[at]
+        rest = row[len(values) :]
+        for at in range(len(rest)):
+            rest[at] = fill
+
+
+# Numba has no float16 and NumPy converts it one value at a time, so these two work on its bits.
+
+
+@inline
+def _as_float(bits: Any) -> Any:
+    return np.uint32(bits).view(np.float32)
+
+
+@kernel
+def _widen_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, out: np.ndarray) -> None:
+    for b in range(len(out)):
+        halves, row = numba.carray(pointer(addresses[b]), lengths[b] * width, np.uint16), out[b]
+        for at in range(len(halves)):
+            size = np.int32(halves[at] & 0x7FFF)
+            bits = np.int32((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))  # infinity stays infinity
+            value = _as_float(bits) if size >= 0x400 else np.float32(size) * np.float32(2.0**-24)
+            row[at] = -value if halves[at] & 0x8000 else value
+        row[len(halves) :] = 0
+
+
+@kernel
+def _round_to_halves(
+    addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, out: np.ndarray
+) -> bool:
+    """Round to nearest, ties to even. Returns whether a finite value became infinite."""
+    overflows = np.int32(0)
+    for b in range(len(out)):
+        values, row = numba.carray(pointer(addresses[b]), lengths[b] * width, like.dtype), out[b]
+        for at in range(len(values)):
+            bits = np.float32(values[at]).view(np.int32)
+            size = np.int32(bits & 0x7FFFFFFF)
+            normal = np.int32(np.int32(size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13)
+            tiny = np.int32(np.float32(_as_float(size) + np.float32(0.5)).view(np.int32) - 0x3F000000)
+            half = tiny if size < 113 << 23 else normal if size < 143 << 23 else np.int32(0x7C00)
+            overflows |= np.int32((half == 0x7C00) & (size < 0x7F800000))
+            row[at] = (0x7E00 if size > 0x7F800000 else half) | bits >> 16 & 0x8000
+        row[len(values) :] = 0
+    return overflows != 0

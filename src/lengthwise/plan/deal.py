@@ -1,0 +1,45 @@
+"""Deal batches to ranks, so that each step spans the lengths and costs all ranks about the same."""
+
+import numpy as np
+
+from lengthwise.plan.orders import START, STOP, T, U
+from lengthwise.plan.shuffle import evenly, key_of
+from lengthwise.plan.spec import Budget
+
+_SAME_COST = 1.15  # batches within this factor count as equal work
+
+
+def spread(table: np.ndarray, ranks: int, budget: Budget, windows: int, key: int) -> np.ndarray:
+    """Reorder a whole number of steps' worth of batches. None leaves its window, one of equal stretches."""
+    rows, t = table[:, STOP] - table[:, START], np.maximum(table[:, T], 1)
+    costs = np.max(list(budget.shares(rows, t, np.maximum(table[:, U], 1)).values()) or [rows * t], axis=0)
+    lengths = t + table[:, U]
+    edges = np.unique(np.linspace(0, len(table) // ranks, windows + 1).astype(np.int64)) * ranks
+    steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in zip(edges, edges[1:])]
+    return table.take(np.concatenate(steps).ravel(), axis=0)
+
+
+def _steps(lengths: np.ndarray, costs: np.ndarray, ranks: int, key: int) -> np.ndarray:
+    """The batch of each step and rank."""
+    count = len(lengths) // ranks
+    if ranks == 1:
+        return _across_lengths(np.arange(count), lengths, 1, key)
+    by_cost = np.argsort(-costs, kind="stable").reshape(count, ranks)
+    levels = (np.log(costs.max() / costs[by_cost[:, [0, -1]]]) // np.log(_SAME_COST)).sum(axis=1)
+    classes = np.split(by_cost, np.flatnonzero(np.diff(levels)) + 1)
+    classes.sort(key=lambda batches: lengths[batches].mean())
+    times = np.split(np.argsort(evenly(count, key)), np.cumsum([len(batches) for batches in classes]))
+    steps = np.empty((count, ranks), np.int64)
+    for number, (batches, when) in enumerate(zip(classes, times)):
+        steps[np.sort(when)] = _across_lengths(batches.ravel(), lengths, ranks, key_of(key, number))
+    return steps
+
+
+def _across_lengths(batches: np.ndarray, lengths: np.ndarray, ranks: int, key: int) -> np.ndarray:
+    """Each step takes one batch from each of `ranks` bands of length, and each rank moves through the bands."""
+    bands = batches[np.argsort(lengths[batches], kind="stable")].reshape(ranks, -1)
+    points = evenly(bands.shape[1], key)
+    places = np.empty(len(points), np.int64)
+    places[np.argsort(points)] = np.arange(len(points))
+    turns = (points * ranks).astype(np.int64)
+    return bands[(turns[:, None] + np.arange(ranks)) % ranks, places[:, None]]

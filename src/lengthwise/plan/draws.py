@@ -1,0 +1,69 @@
+"""Which items an epoch holds, and when those of a block have their turn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lengthwise.plan.shuffle import GOLDEN, index_type, key_of, shuffle_spans, sort_spans_by_block
+from lengthwise.plan.spec import Blocks, Items
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Each item once or, with weights, `count` items at even steps along their summed weights.
+
+    Even steps give each item its share to within one. They also keep the lengths at each place within known
+    bounds, so that the same batch sizes serve every epoch.
+    """
+
+    count: int
+    weights: np.ndarray | None
+    seed: int
+
+    def _along(self, order: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.weights is not None
+        order = order[self.weights[order] > 0]
+        ends = np.cumsum(self.weights[order])
+        return order, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(max=len(order) - 1)
+
+    def pick(self, order: np.ndarray, epoch: int) -> np.ndarray:
+        """The items of an epoch, in the given order."""
+        if self.weights is None:
+            return order
+        # Golden steps bring every light item round in the fewest epochs.
+        start = (key_of(self.seed, "draws") / (1 << 62) + epoch * GOLDEN) % 1
+        order, chosen = self._along(order, np.arange(self.count) + start)
+        return order[chosen]
+
+    def bounds(self, order: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """For each place of `pick`, the longest item that it can hold in any epoch."""
+        if self.weights is None:
+            return lengths[order]
+        order, firsts = self._along(order, np.arange(self.count + 1))
+        lengths = lengths[order]
+        return np.maximum(np.maximum.reduceat(lengths, firsts)[:-1], lengths[firsts[1:]])
+
+
+class Turns:
+    """The `Blocks` order: each epoch deals the blocks of the store into windows, which are read in turn."""
+
+    def __init__(self, items: Items, blocks: Blocks, seed: int) -> None:
+        item_bytes = max(float(np.mean(items.lengths)) * items.step_bytes, 1)
+        self._block_items = max(round(blocks.size / item_bytes), 1)
+        self._blocks = -(-items.count // self._block_items)
+        self.windows = min(int(items.count * item_bytes / blocks.window) + 1, self._blocks)
+        self._seed = seed
+
+    def _turns(self, epoch: int) -> np.ndarray:
+        turns = (np.arange(self._blocks) % self.windows).astype(index_type(self._blocks))
+        # Each stretch of the store gives one block to each window, so every window sees all of it.
+        starts = np.arange(0, self._blocks, self.windows)
+        shuffle_spans(turns, starts, starts + self.windows, key_of(self._seed, epoch, "blocks"))
+        return turns
+
+    def sort(self, items: np.ndarray, edges: np.ndarray, epoch: int) -> None:
+        """Put each span of `items` in the order of its windows."""
+        sort_spans_by_block(items, edges, self._block_items, self._turns(epoch))
+
+    def of(self, items: np.ndarray, epoch: int) -> np.ndarray:
+        return self._turns(epoch)[items // self._block_items]

@@ -1,0 +1,115 @@
+"""What a plan costs and how well it mixes, from lengths alone."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from lengthwise.plan.orders import START, STOP, Batches, T
+from lengthwise.plan.planner import Planner
+
+
+@dataclass(frozen=True)
+class Report:
+    """One epoch over all ranks. Shares are from 0 to 1. Fields can also be read as `report["padding"]`."""
+
+    batches: int  # on each rank
+    items: int
+    padding: float  # of the places in the batches, for the first sequence column
+    lattice_padding: float | None  # of the cells of rows x first length x second length
+    fill: float | None  # of the budget, by real tokens, for the cap that binds most
+    mates_again: float  # of the pairs in a batch, those that share one in the next epoch too
+    repeated: int  # items beyond the first of each
+    missed: int  # items that the epoch does not hold
+    rank_balance: float  # the mean work of a rank over that of the busiest, step by step
+    shapes: int
+    left_out: dict[str, int]  # by the reader and the layout
+
+    def __getitem__(self, name: str) -> Any:
+        return asdict(self)[name]
+
+    def cells(self) -> dict[str, str]:
+        """The figures as text, without those that do not apply."""
+        figures = {name.replace("_", " "): value for name, value in asdict(self).items() if name != "left_out"}
+        return {name: f"{v:.1%}" if isinstance(v, float) else f"{v:,}" for name, v in figures.items() if v is not None}
+
+    def __str__(self) -> str:
+        cells = self.cells() | {f"left out: {reason}": f"{count:,}" for reason, count in self.left_out.items()}
+        return "\n".join(f"{name:<{max(map(len, cells))}}  {text:>11}" for name, text in cells.items())
+
+
+def _spans(batches: Batches) -> tuple[np.ndarray, np.ndarray]:
+    """The start and stop of each batch among the items."""
+    table = batches.table.reshape(-1, 4)
+    starts, stops = table[:, START], table[:, STOP]
+    return (starts, stops) if batches.packs is None else (batches.packs[starts], batches.packs[stops])
+
+
+def used(batches: Batches) -> np.ndarray:
+    """The items that are in a batch, in the order in which they lie in the plan."""
+    starts, stops = _spans(batches)
+    if (stops - starts).sum() == len(batches.items):
+        return batches.items
+    starts, sizes = np.sort(starts), (stops - starts)[np.argsort(starts)]
+    return batches.items[np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
+
+
+def _batch_of(batches: Batches, count: int) -> np.ndarray:
+    """A batch that holds each item, or -1."""
+    starts, stops = _spans(batches)
+    found = np.full(count, -1)
+    found[used(batches)] = np.repeat(np.arange(len(starts)), (stops - starts)[np.argsort(starts)])
+    return found
+
+
+def _pairs(groups: np.ndarray) -> int:
+    groups = np.sort(groups)
+    sizes = np.diff(np.flatnonzero(np.diff(groups, prepend=-1, append=-1)))
+    return int((sizes * (sizes - 1) // 2).sum())
+
+
+def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: dict[str, int]) -> Report:
+    """`padded` are the lengths of the columns that make up a batch's shape."""
+    items, budget, multiple = planner.items, planner.budget, planner.budget.pad_to_multiple or 1
+    batches = planner.epoch(0, ranks)
+    table, chosen = batches.table.reshape(-1, 4), used(batches)
+    starts, stops = _spans(batches)
+    order = np.argsort(starts)
+    sizes = (stops - starts)[order]
+
+    def widths(lengths: np.ndarray) -> np.ndarray:
+        tops = np.empty(len(table), np.int64)
+        tops[order] = np.maximum.reduceat(lengths[chosen], np.cumsum(sizes) - sizes)
+        return -(-tops // multiple) * multiple
+
+    rows = table[:, STOP] - table[:, START]
+    real = np.broadcast_to(items.lengths, items.count)[chosen].astype(np.float64)
+    fixed = items.pack or isinstance(items.lengths, int)
+    t = np.full(len(table), items.pack or items.lengths) if fixed else widths(items.lengths)  # type: ignore[arg-type]
+    if planner.shapes:
+        rows, t = np.array([planner.shapes[width] for width in table[:, T].tolist()]), t if fixed else table[:, T]
+    u = np.ones_like(t) if items.second is None else widths(items.second)
+    second = np.ones(len(real)) if items.second is None else items.second[chosen]
+    cells = rows * t.astype(np.float64)
+    fills = {name: share.sum() / len(table) for name, share in budget.shares(np.ones(len(real)), real, second).items()}
+    work = np.max(list(budget.shares(rows, t, u).values()) or [cells], axis=0).reshape(-1, ranks)
+    shapes = [rows, t] if planner.shapes or fixed else [rows, *map(widths, padded)]
+    now, then = _batch_of(batches, items.count), _batch_of(planner.epoch(1, ranks), items.count)
+    both, seen = (now >= 0) & (then >= 0), int((now >= 0).sum())
+    return Report(
+        batches=len(batches.table),
+        items=len(chosen),
+        padding=_unused(real.sum(), cells.sum()),
+        lattice_padding=_unused(real @ second, cells @ u) if items.lattice else None,
+        fill=float(max(fills.values())) if fills else None,
+        mates_again=_pairs(now[both] * len(table) + then[both]) / max(_pairs(now[now >= 0]), 1),
+        repeated=len(chosen) - seen,
+        missed=items.count - seen,
+        rank_balance=1 - _unused(work.mean(axis=1).sum(), work.max(axis=1).sum()),
+        shapes=np.unique(shapes, axis=1).shape[1],
+        left_out=left_out,
+    )
+
+
+def _unused(real: Any, total: Any) -> float:
+    return float(1 - real / total) if total else 0.0

@@ -1,0 +1,83 @@
+"""What the planner is told: the items, the limits on a batch, and the order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Literal
+
+import numpy as np
+
+from lengthwise.base.checks import whole
+
+
+@dataclass(frozen=True)
+class Items:
+    """The things that batches are made of: rows, positions, windows or pieces of rows."""
+
+    count: int
+    lengths: np.ndarray | int  # the steps that each takes in a batch
+    second: np.ndarray | None = None  # the same for a second sequence column
+    lattice: bool = False  # the work is the product of the two lengths, not their sum
+    pack: int | None = None  # items are packed into rows of this length
+    step_bytes: float = 1  # of stored data, for each step of an item
+    name: Callable[[int], str] = "Row {}".format
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    batch_size: int | None = None  # rows
+    max_tokens: int | None = None  # rows x longest row
+    max_attention: int | None = None  # rows x longest row squared
+    max_lattice: int | None = None  # rows x longest row x longest second row
+    pad_to_multiple: int | None = None
+    max_shapes: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                object.__setattr__(self, field.name, whole(field.name, value))
+        if not (self.batch_size or self.by_length):
+            raise ValueError("Give batch_size (rows a batch) or max_tokens (rows x longest row).")
+
+    @property
+    def by_length(self) -> bool:
+        """Whether the number of rows in a batch depends on their lengths."""
+        return bool(self.max_tokens or self.max_attention or self.max_lattice)
+
+    @property
+    def limits(self) -> tuple[int, ...]:
+        """The four caps, as kernels take them."""
+        caps = self.batch_size, self.max_tokens, self.max_attention, self.max_lattice
+        return tuple(min(cap or 1 << 62, 1 << 62) for cap in caps)
+
+    def shares(self, rows: np.ndarray, t: np.ndarray, u: np.ndarray) -> dict[str, np.ndarray]:
+        """How much of each cap by length some batches use."""
+        tokens = rows * t.astype(np.float64)
+        used = {"max_tokens": tokens, "max_attention": tokens * t, "max_lattice": tokens * u}
+        return {name: work / getattr(self, name) for name, work in used.items() if getattr(self, name)}
+
+
+@dataclass(frozen=True)
+class Nearby:
+    """Draw a random row of the length-sorted data, then the batch from `width` batches either side of it.
+
+    Rows are drawn with replacement, so an epoch repeats some and misses others.
+    """
+
+    width: int = 4
+
+    def __post_init__(self) -> None:
+        whole("width", self.width)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An order for stores larger than memory: shuffle blocks of `size` bytes, and mix `window` bytes at a time."""
+
+    size: int = 2 << 20
+    window: int = 512 << 20
+
+    def __post_init__(self) -> None:
+        whole("window", self.window, whole("size", self.size))
+
+
+Order = Literal["shuffle", "length", "sequential", "blocks"] | Nearby | Blocks

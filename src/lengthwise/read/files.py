@@ -1,0 +1,174 @@
+"""Find input files, and read them as bytes or as blocks of lines."""
+
+import bz2
+import codecs
+import glob
+import gzip
+import io
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from lengthwise.base import limits
+
+Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
+Unpacker = Callable[[BinaryIO], Any]
+
+BLOCK_BYTES = 1 << 20
+_UNPACKERS: dict[str, Unpacker] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
+
+
+def given(paths: Paths) -> list[Path]:
+    """The files and folders that the user named, with patterns expanded."""
+    found = []
+    for each in [paths] if isinstance(paths, str | PathLike) else paths:
+        path = Path(each).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise FileNotFoundError(f"There is no file or folder {path}")
+        found += matches
+    if not found:
+        raise ValueError("No files were given.")
+    return found
+
+
+def named(paths: list[Path]) -> str:
+    return f"{paths[0]} (and {len(paths) - 1} more)" if len(paths) > 1 else str(paths[0])
+
+
+def walk(folder: Path) -> list[str]:
+    """The files below a folder, sorted, without hidden ones, READMEs and licences."""
+    found: list[str] = []
+
+    def visit(place: str, above: tuple[str, ...]) -> None:
+        if (real := os.path.realpath(place)) in above:  # a link back up
+            return
+        for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
+            name = entry.name.lower()
+            if name.startswith((".", "~$")) or name in ("__macosx", "thumbs.db", "desktop.ini"):
+                continue
+            if entry.is_dir():
+                visit(entry.path, (*above, real))
+            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in ("", ".txt", ".md", ".rst", ".cff"):
+                found.append(entry.path)
+
+    visit(str(folder), ())
+    return found
+
+
+def files_in(paths: Paths) -> list[Path]:
+    """The files named, and those below the folders named."""
+    roots = given(paths)
+    files = [Path(file) for root in roots for file in (walk(root) if root.is_dir() else [str(root)])]
+    if not files:
+        raise ValueError(f"There are no data files in {named(roots)}")
+    return files
+
+
+def _last_suffix(name: str) -> str:
+    return name[name.rfind(".") :] if "." in name else ""
+
+
+def suffix(path: str | Path) -> str:
+    """The extension in lower case, without that of the compression."""
+    name = str(path).rpartition(os.sep)[2].lower()
+    last = _last_suffix(name)
+    return _last_suffix(name.removesuffix(last)) if last in _UNPACKERS else last
+
+
+def stamp(path: str | Path) -> tuple[str, int, int] | None:
+    """What tells that a file has changed."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+def chunks(path: str | Path, size: int, unpack: Unpacker | None = None) -> Iterator[bytes]:
+    """The bytes of a file, unpacked if its extension says that it is compressed."""
+    unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
+    with open(path, "rb") as raw:  # noqa: PTH123
+        stream, total = unpack(raw) if unpack else raw, 0
+        try:
+            while chunk := stream.read(size):
+                total += len(chunk)
+                if unpack and total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * raw.tell()):
+                    raise ValueError(
+                        f"{path} unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit. "
+                        "If that is right, unpack it first."
+                    )
+                yield chunk
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            if not unpack:
+                raise
+            raise ValueError(f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error}).") from None
+
+
+class Lines(NamedTuple):
+    """Whole lines of a file, as UTF-8 with a line feed after each."""
+
+    path: str
+    first: int  # the number of the first line, from 1
+    data: bytes
+
+    def where(self, line: int) -> str:
+        return f"{self.path}, line {self.first + line}"
+
+
+def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYTES) -> Iterator[Lines]:
+    """A text file in blocks of whole lines, whatever its line ends, and without a byte-order mark."""
+    try:
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
+    line, held = 1, bytearray()
+    source = chunks(path, size)
+    chunk, is_first = next(source, b""), True
+    while chunk:
+        following = next(source, b"")
+        try:
+            text = decoder.decode(chunk, final=not following)
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise _not_text(path, line + max(before.count(b"\n"), before.count(b"\r")), encoding) from None
+        data = (text.removeprefix("\ufeff") if is_first else text).encode()
+        if (nul := data.find(0)) >= 0:
+            raise _not_text(path, line + data.count(b"\n", 0, nul), encoding, " (it holds a NUL byte)")
+        if not following and not data.endswith(b"\n"):
+            data += b"\n"
+        end = data.rfind(b"\n") + 1
+        if len(held) + (data.find(b"\n") if end else len(data)) > limits.LINE_BYTES:
+            raise ValueError(f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it.")
+        if end:
+            yield Lines(str(path), line, b"".join([held, memoryview(data)[:end]]) if held else data[:end])
+            line += count_lines(data) if following else 0
+            held.clear()
+        held += data[end:]
+        chunk, is_first = following, False
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times as fast as bytes.count
+
+
+def numbered_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
+    """Where each line that is not blank stands, and its stripped text."""
+    for block in line_blocks(path, encoding):
+        for at, line in enumerate(block.data.decode().split("\n")):
+            if line := line.strip():
+                yield block.where(at), line
+
+
+def _not_text(path: str | Path, line: int, encoding: str, detail: str = "") -> ValueError:
+    return ValueError(
+        f"{path}, line {line}: this is not {encoding} text{detail}. Save the file as UTF-8, or name its "
+        "encoding, as in encoding='cp1252' or 'utf-16' (--encoding)."
+    )

@@ -1,0 +1,119 @@
+"""Run a reader's tasks, on threads or on Ray, into memory or into a store."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from os import PathLike
+from typing import Any, Literal, TypedDict, Unpack
+
+from lengthwise.base.checks import cores, listed, one_of, optional, whole
+from lengthwise.base.threads import in_order, on_threads
+from lengthwise.dataset.dataset import Dataset, join
+from lengthwise.store.writer import writing
+
+Read = Callable[[Any], Dataset]
+
+
+class RunOptions(TypedDict, total=False):
+    """The options that every reader takes."""
+
+    out: str | PathLike[str] | None  # stream into a store there, in bounded memory
+    overwrite: bool  # replace a store that is at `out`
+    engine: Literal["threads", "ray"]
+    workers: int | None  # tasks at a time; by default one per core
+    shard_bytes: int | None
+    progress: bool  # draw a bar on a terminal
+
+
+def run(
+    read: Read,
+    tasks: Iterable[Any],
+    *,
+    source: object,
+    keys: Callable[[], Sequence[str]] | None = None,
+    **options: Unpack[RunOptions],
+) -> Dataset:
+    """The rows of `read(task)` for all tasks, in order.
+
+    `keys` gives a text per task that changes when its input does; with it, a run carries on after a kill.
+    """
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"Unknown option {listed(sorted(unknown))}")
+    engine, workers, out = options.get("engine", "threads"), options.get("workers"), options.get("out")
+    one_of("engine", engine, _ENGINES)
+    workers = None if workers is None else whole("workers", workers)
+
+    def pieces(done: int) -> Generator[Dataset, None, None]:
+        rows, left_out, skipped = 0, set(), []
+        total = len(tasks) - done if isinstance(tasks, list) else None
+        results = _ENGINES[engine](read, islice(tasks, done, None), workers)
+        with closing(results), _bar(options.get("progress", False), total) as advance:
+            for piece in results:
+                rows += len(piece)
+                left_out |= piece.left_out.keys()
+                skipped = skipped or piece.skipped
+                advance(rows)
+                if piece.columns or piece.left_out:
+                    yield piece
+        if not rows and not done:
+            why = f"all were left out ({', '.join(sorted(left_out))})" if left_out else "it is empty"
+            raise ValueError(f"{source} gives no rows: {why}. {''.join(skipped[:1])}".strip())
+
+    if out is None:
+        return join(list(pieces(0)))
+    with writing(out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()) as writer:
+        with closing(pieces(writer.done)) as stream:
+            for piece in stream:
+                writer.add(piece)
+        return writer.publish()
+
+
+def _on_threads(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
+    first = list(islice(tasks, 2))
+    workers = workers or cores()
+    if len(first) < 2 or workers == 1:
+        yield from map(read, chain(first, tasks))
+    else:
+        yield from on_threads(read, chain(first, tasks), workers)
+
+
+def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
+    ray = optional("ray", "ray")
+    ours = not ray.is_initialized()
+    if ours:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        address = os.environ.get("RAY_ADDRESS", "local")
+        ray.init(address, logging_level="warning", **{"include_dashboard": False} if address == "local" else {})
+    try:
+        remote, shared = ray.remote(_call), ray.put(read)  # Ray runs a task again if its worker dies
+        ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
+        yield from in_order(lambda task: remote.remote(shared, task).future(), tasks, ahead)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _call(read: Read, task: Any) -> Dataset:
+    return read(task)
+
+
+_ENGINES = {"threads": _on_threads, "ray": _on_ray}
+
+
+@contextmanager
+def _bar(shown: bool, total: int | None) -> Iterator[Callable[[int], None]]:
+    if not shown:
+        yield lambda rows: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
+    console = Console(stderr=True)
+    quiet = not (console.is_terminal or console.is_jupyter)
+    with progress.Progress(*columns, console=console, transient=True, disable=quiet) as bar:
+        task = bar.add_task("Reading", total=total)
+        yield lambda rows: bar.update(task, advance=1, description=f"{rows:,} rows")

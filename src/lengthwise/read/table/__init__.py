@@ -1,0 +1,1 @@
+"""The one table reader, for text columns, audio manifests and sensor traces."""

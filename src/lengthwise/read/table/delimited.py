@@ -1,0 +1,143 @@
+"""Comma-, tab-, pipe-, semicolon- and space-separated files, parsed by pyarrow."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lengthwise.base import limits
+from lengthwise.dataset import arrays
+from lengthwise.read.files import Lines
+from lengthwise.read.table.dialect import SPACES, Dialect
+
+
+@cache
+def _records(delimiter: str) -> re.Pattern[bytes]:
+    """Matches the longest run of whole records that are well quoted."""
+    d = re.escape(delimiter)
+    if delimiter in ",;":  # a quote in the middle of a cell is just a quote
+        quoted = rf'(?<![^{d}\n])"(?:[^"]++|"")*+" *+(?=[{d}\n])|(?<=[^{d}\n])"'
+    else:  # here a cell that seems to span both lines and separators is two stray quotes
+        quoted = rf'(?<![^{d}\n])"(?:(?:[^"\n]++|"")*+"|(?:[^"{d}]++|"")*+")(?=[{d}\n])'
+    return re.compile(rf'(?:(?:[^"\n]++|{quoted})*+\n)*+'.encode())
+
+
+def whole_records(blocks: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
+    """The blocks, cut so that none ends inside a quoted cell."""
+    held: Lines | None = None
+    for block in blocks:
+        block = block if held is None else held._replace(data=held.data + block.data)
+        data, held = block.data, None
+        end = _records(delimiter).match(data).end() if b'"' in data else len(data)  # type: ignore[union-attr]
+        if end < len(data):
+            held = Lines(block.path, block.first + data.count(b"\n", 0, end), data[end:])
+        if end:
+            yield block._replace(data=data[:end])
+        if held and (len(held.data) > limits.LINE_BYTES or not _may_close(held.data, delimiter)):
+            break
+    if held:
+        raise BadQuote(
+            f"{held.where(0)}: a cell opens with a quote that does not close at its end. Close it, or pass "
+            "quoted=False (--no-quoted) if quotes in this file are plain text."
+        )
+
+
+def _may_close(data: bytes, delimiter: str) -> bool:
+    return _records(delimiter).match(data + b'"\n').end() > 0 or delimiter in ",;"  # type: ignore[union-attr]
+
+
+class BadQuote(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class DelimitedBlock:
+    """Whole records, not yet parsed. Rows in which every cell is blank do not count."""
+
+    lines: Lines
+    dialect: Dialect
+    quoted: bool
+
+    def where(self, row: int) -> str:
+        return self.lines.where(self._line_of(row)[0])
+
+    def _line_of(self, row: int | None) -> tuple[int, int]:
+        """The line and width of a row; for None, of the first one with a wrong width. For messages only."""
+        text = io.StringIO(self._data().decode())
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        reader = csv.reader(text, delimiter=self.dialect.delimiter, quoting=quoting)
+        line = number = 0
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    if number == row or (row is None and len(cells) != self.dialect.width):
+                        return line, len(cells)
+                    number += 1
+                line = reader.line_num
+        except csv.Error:  # a cell that is longer than this module allows: the line so far is near enough
+            pass
+        return line, 0
+
+    def _data(self) -> bytes:
+        data = self.lines.data
+        if self.dialect.delimiter != SPACES:
+            return data
+        data = data.replace(b"\t", b" ")
+        while b"  " in data:
+            data = data.replace(b"  ", b" ")
+        return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
+
+    def parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
+        """The given columns as the given types. Blank rows may still be among them."""
+        dialect, data = self.dialect, self._data()
+        blank = ' \t"' + dialect.delimiter
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(dialect.width)))
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char='"' if self.quoted else False,
+                newlines_in_values=self.quoted,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types={str(at): kind for at, kind in types.items()},
+                include_columns=list(map(str, types)),
+                decimal_point="," if dialect.decimal_comma else ".",
+            ),
+        )
+        return [arrays.whole_array(column) for column in table.columns]
+
+    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
+        """The cells of some columns, without the spaces around them."""
+        try:
+            cells = self.parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
+        except pa.ArrowInvalid:
+            line, width = self._line_of(None)
+            raise ValueError(
+                f"{self.lines.where(line)}: the row has {width} cells, and the table has {self.dialect.width}. "
+                f"Quote cells that hold {self.dialect.delimiter!r}, or name the right separator with `delimiter`."
+            ) from None
+        chosen = [pc.utf8_trim_whitespace(cells[at]) for at in columns]
+        if not arrays.to_numpy(pc.binary_length(chosen[0])).all():
+            filled = reduce(pc.add, (pc.binary_length(pc.utf8_trim_whitespace(cell)) for cell in cells))
+            chosen = [column.filter(filled.cast(pa.bool_())) for column in chosen]
+        return chosen
+
+    def labels(self, column: int) -> list[Any]:
+        return [cell or None for cell in self.texts([column])[0].to_pylist()]
+
+    def values(self) -> list[dict[Any, Any]]:
+        """The rows, keyed by position."""
+        columns = self.texts(range(self.dialect.width))
+        return [dict(enumerate(row)) for row in zip(*(column.to_pylist() for column in columns))]

@@ -1,0 +1,78 @@
+"""JSON Lines, parsed by pyarrow."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from lengthwise.base.checks import brief
+from lengthwise.dataset import arrays
+from lengthwise.read.files import Lines
+
+
+@dataclass(frozen=True)
+class JsonBlock:
+    lines: Lines
+    names: tuple[str, ...] = ()
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        return ((at, line) for at, line in enumerate(self.lines.data.split(b"\n")) if line.strip())
+
+    def where(self, row: int) -> str:
+        return self.lines.where(next(islice(self._lines(), row, None), (0,))[0])
+
+    def values(self, most: int | None = None) -> list[dict[Any, Any]]:
+        """The rows, with whatever keys and types each has."""
+        rows = []
+        for at, line in islice(self._lines(), most):
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
+            if not isinstance(row, dict):
+                raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
+            rows.append(row)
+        return rows
+
+    def labels(self, column: int) -> list[Any]:
+        return [row.get(self.names[column]) for row in self.values()]
+
+    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
+        names = [self.names[at] for at in columns]
+        data = self.lines.data
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(
+                    explicit_schema=pa.schema(dict.fromkeys(names, pa.large_string())),
+                    unexpected_field_behavior="ignore",
+                ),
+            )
+            table.validate(full=True)
+            if not any(table[name].null_count for name in names):
+                return [arrays.whole_array(table[name]) for name in names]
+            cause = "a value is missing"
+        except pa.ArrowInvalid as error:
+            cause = str(error)
+        for row, found in enumerate(self.values()):  # pyarrow does not say on which line
+            for name in names:
+                if not isinstance(found.get(name), str):
+                    what = brief(found[name]) if name in found else "missing"
+                    raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
+        raise ValueError(f"{self.lines.where(0)} or below: {cause}")
+
+
+def from_array(blocks: Iterator[Lines]) -> Lines:
+    """A file that is one JSON array, as lines; each element counts as one."""
+    found = list(blocks)
+    try:
+        rows = json.loads(b"".join(block.data for block in found))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
+    return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())

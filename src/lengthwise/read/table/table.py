@@ -1,0 +1,120 @@
+"""Open a table of any kind, find its columns, and hand out its rows in blocks."""
+
+import re
+from collections import deque
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from lengthwise.base.checks import brief, listed
+from lengthwise.read.files import BLOCK_BYTES, Lines, line_blocks, suffix
+from lengthwise.read.table.delimited import BadQuote, DelimitedBlock, whole_records
+from lengthwise.read.table.dialect import SPACES, Dialect, plain, sniff
+from lengthwise.read.table.jsonl import JsonBlock, from_array
+
+Block = DelimitedBlock | JsonBlock
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (".csv", ".tsv", ".psv", *JSON_SUFFIXES)
+
+
+class TableOptions(TypedDict, total=False):
+    """What settles an ambiguous table. None means: work it out from the file."""
+
+    encoding: str
+    delimiter: str | None
+    header: bool | None
+    quoted: bool | None
+
+
+def table_options(options: dict) -> TableOptions:
+    """Take the table options out of a reader's keyword options."""
+    return TableOptions(**{name: options.pop(name) for name in TableOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
+
+
+class Table:
+    """A file of rows. `expect` are names that mark its header; `numeric` says that the rows are numbers."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        expect: Collection[str] = (),
+        numeric: bool = False,
+        block_bytes: int = BLOCK_BYTES,
+        **options: Unpack[TableOptions],
+    ) -> None:
+        self.path, self._size = path, block_bytes
+        self._encoding, self._quoted = options.get("encoding", "utf-8"), options.get("quoted")
+        delimiter = "\t" if options.get("delimiter") == "\\t" else options.get("delimiter")
+        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii()):
+            raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
+        self._rest = self._read()
+        self._first = next(self._rest, Lines(str(path), 1, b""))
+        self.dialect: Dialect | None = None
+        data = self._first.data
+        if data.strip() and (suffix(path) in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data)):
+            if re.match(rb"\s*\[", data):
+                self._first = from_array(chain([self._first], self._rest))
+            self.names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
+        else:
+            self.dialect = sniff(data, expect, numeric, delimiter, options.get("header"))
+            if self.dialect is None:
+                raise ValueError(f"{path} is empty.")
+            self.names = self.dialect.names or ()
+        self.width = self.dialect.width if self.dialect else len(self.names)
+        self.left_out = {"lines above the table": self.dialect.above} if self.dialect else {}
+
+    def _read(self) -> Iterator[Lines]:
+        return line_blocks(self.path, self._encoding, self._size)
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of this name; failing that, those that differ from it only in case and spacing."""
+        exact = [at for at, each in enumerate(self.names) if each == name]
+        return exact or [at for at, each in enumerate(self.names) if plain(each) == plain(name)]
+
+    def find(self, column: str | int) -> int:
+        """The position of the column with this name or position."""
+        if not isinstance(column, str):
+            if not 0 <= column < self.width:
+                raise ValueError(f"{self.path} has no column {column}: it has {self.width}, counted from 0.")
+            return column
+        found = self.matches(column)
+        if len(found) > 1:
+            raise ValueError(f"{self.path} has {len(found)} columns {column!r}. Give a position: {listed(found)}.")
+        if not found:
+            raise ValueError(f"{self.path} has no column {brief(column)}. {self.describe()}")
+        return found[0]
+
+    def describe(self) -> str:
+        if self.names or not self.dialect:
+            return f"Its columns are {listed(self.names)}."
+        return f"Its first row is {listed(self.dialect.first_row)}. Give a position, counted from 0."
+
+    def _body(self, blocks: Iterator[Lines]) -> Iterator[Lines]:
+        first = self._first
+        skip = self.dialect.skip if self.dialect else 0
+        start = 0
+        for _ in range(skip):
+            start = first.data.find(b"\n", start) + 1
+        return chain([Lines(first.path, first.first + skip, first.data[start:])], blocks)
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows below the header. This can be called once."""
+        dialect, lines = self.dialect, self._body(self._rest)
+        if dialect is None:
+            return (JsonBlock(block, self.names) for block in lines if block.data.strip())
+        quoted = self._is_quoted(dialect.delimiter) if self._quoted is None else self._quoted
+        lines = whole_records(lines, dialect.delimiter) if quoted else lines
+        return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data.strip())
+
+    def _is_quoted(self, delimiter: str) -> bool:
+        """Tab- and pipe-separated corpora often hold bare quotes, so there quoting must be right throughout."""
+        if delimiter in ",;" + SPACES:
+            return delimiter != SPACES
+        again = self._read()
+        next(again)
+        try:
+            deque(whole_records(self._body(again), delimiter), maxlen=0)
+        except BadQuote:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""A dataset on disk: uncompressed Arrow IPC shards and one JSON manifest."""

@@ -1,0 +1,37 @@
+"""The local folder of a store: its lock, and the shards that no manifest lists any more."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lengthwise.store.manifest import SHARD_NAME, Manifest
+
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path, wait: bool) -> Iterator[None]:
+    """Be the only one to change `folder`. The system frees the lock of a process that dies."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=wait)
+    except Timeout:
+        raise FileExistsError(f"Another writer is at work in {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+        lock.release()
+
+
+def remove_unlisted(folder: Path, manifest: Manifest) -> None:
+    """Readers that have these shards mapped keep them until they are done."""
+    listed = {shard.file for shard in manifest.shards}
+    for path in folder.iterdir():
+        if SHARD_NAME.fullmatch(path.name) and path.name not in listed:
+            with suppress(PermissionError):  # Windows keeps mapped files; the next writer removes them
+                path.unlink()

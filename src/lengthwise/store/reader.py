@@ -1,0 +1,68 @@
+"""Open and verify stores."""
+
+from os import PathLike
+from pathlib import Path
+
+from lengthwise.base.checks import cores
+from lengthwise.base.threads import on_threads
+from lengthwise.dataset.dataset import Dataset
+from lengthwise.store.folder import locked, remove_unlisted
+from lengthwise.store.manifest import NAME, Manifest
+from lengthwise.store.remote import Remote, is_url
+from lengthwise.store.shards import check_sum, open_shards
+
+
+def load(path: str | PathLike[str]) -> Dataset:
+    """Open a store by memory map. One at a URL is first brought into the local cache."""
+    return _open(path)[0]
+
+
+def verify(path: str | PathLike[str]) -> Dataset:
+    """Open a store, and check every byte of it against the sums in its manifest."""
+    dataset, folder, manifest = _open(path)
+    list(on_threads(lambda shard: check_sum(folder / shard.file, shard), manifest.shards, cores()))
+    return dataset
+
+
+def _open(path: str | PathLike[str]) -> tuple[Dataset, Path, Manifest]:
+    remote = Remote(str(path)) if is_url(path) else None
+    folder = remote.cache if remote else Path(path).expanduser()
+    manifest = _read_manifest(folder, remote)
+    while True:
+        try:
+            if remote is None:
+                return opened(folder, manifest, str(folder.resolve())), folder, manifest
+            with locked(folder, wait=True):
+                remove_unlisted(folder, manifest)
+                remote.download(manifest)
+                return opened(folder, manifest, str(path)), folder, manifest
+        except FileNotFoundError:
+            # A writer may have replaced the store since its manifest was read.
+            tried, manifest = manifest, _read_manifest(folder, remote)
+            if manifest.sha256 == tried.sha256:
+                raise
+
+
+def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
+    where = remote.name if remote else folder
+    if remote:
+        data = remote.read_manifest()
+    else:
+        data = (folder / NAME).read_bytes() if (folder / NAME).is_file() else None
+    if data is None:
+        raise FileNotFoundError(f"There is no store at {where}: it has no {NAME}. `lengthwise prepare` makes one.")
+    return Manifest.decode(data, where)
+
+
+def opened(folder: Path, manifest: Manifest, path: str) -> Dataset:
+    """The store in `folder`, which pickles as `path`."""
+    dataset = open_shards(folder, manifest)
+    dataset.recipe = _load_again, (path, manifest.sha256)
+    return dataset
+
+
+def _load_again(path: str, sha256: str) -> Dataset:
+    dataset, folder, manifest = _open(path)
+    if manifest.sha256 != sha256:
+        raise ValueError(f"The store in {folder} was replaced after this dataset was opened. Load it again.")
+    return dataset

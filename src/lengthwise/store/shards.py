@@ -1,0 +1,96 @@
+"""Write one shard, and map shards back into a dataset without trusting them."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from lengthwise.dataset.column import Column
+from lengthwise.dataset.dataset import Dataset
+from lengthwise.store.manifest import Manifest, Shard
+
+_CHECKED_ON_OPEN = 4 << 20  # the sums of a store this small take no time worth saving
+
+
+class _Summing:
+    """A file that hashes what is written to it."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.sum = file, hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        self.sum.update(data)
+        return self.file.write(data)
+
+
+def write_shard(table: pa.Table, folder: Path, number: int) -> Shard:
+    scratch = folder / "shard.part"
+    with scratch.open("wb") as file:
+        sink = _Summing(file)
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            # Few large batches open faster than many small ones, but joining large ones only costs a copy.
+            small = table.nbytes < table.column(0).num_chunks << 20
+            writer.write_table(table.combine_chunks() if small else table)
+        file.flush()
+        os.fsync(file.fileno())
+        size = file.tell()
+    digest = sink.sum.hexdigest()
+    shard = Shard(f"{number:05}-{digest[:16]}.arrow", len(table), size, digest)
+    scratch.replace(folder / shard.file)
+    return shard
+
+
+def check_sum(path: Path, shard: Shard) -> None:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != shard.sha256:
+            raise _damaged(path, "its checksum does not match the manifest")
+
+
+def _damaged(path: Path, cause: object) -> ValueError:
+    return ValueError(f"{path} is damaged: {cause}. Copy the store again, or prepare it again.")
+
+
+def open_shards(folder: Path, manifest: Manifest) -> Dataset:
+    """Map a store. This reads and checks all offsets, since kernels trust them, but no values."""
+    small = sum(shard.bytes for shard in manifest.shards) <= _CHECKED_ON_OPEN
+    expected = [(name, str(form.type)) for name, form in manifest.columns.items()]
+    tables: list[pa.Table] = []
+    for shard in manifest.shards:
+        path = folder / shard.file
+        if not path.is_file():
+            raise FileNotFoundError(f"The shard {path} is missing. Copy the store again, or prepare it again.")
+        table = _map(path, shard)
+        known = tables and table.schema == tables[0].schema
+        if not known and [(column.name, str(column.type)) for column in table.schema] != expected:
+            raise _damaged(path, "its columns are not those in the manifest")
+        if small:
+            check_sum(path, shard)
+        tables.append(table)
+    if not tables:
+        raise _damaged(folder, "its manifest lists no shard")
+    joined = pa.concat_tables(tables)
+    columns = {name: Column(joined[name], form.vocab, form.settings) for name, form in manifest.columns.items()}
+    return Dataset(columns, manifest.left_out, manifest.skipped)
+
+
+def _map(path: Path, shard: Shard) -> pa.Table:
+    with pa.memory_map(str(path)) as file:  # the mapping outlives the descriptor
+        if file.size() != shard.bytes:
+            raise _damaged(path, f"it has {file.size():,} bytes, and the manifest says {shard.bytes}")
+        data = file.read_buffer()
+    try:
+        table = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+        table.validate()
+        for column in table.columns:
+            for chunk in column.chunks:
+                # As bytes, strings have their offsets checked and their contents left unread.
+                (chunk.view(pa.large_binary()) if column.type == pa.large_string() else chunk).validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise _damaged(path, error) from None
+    if len(table) != shard.rows:
+        raise _damaged(path, f"it has {len(table):,} rows, and the manifest says {shard.rows}")
+    return table
