@@ -74,7 +74,7 @@ def binaries(data: Any, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
 
 
 def strings(texts: list[str]) -> pa.Array:
-    encoded = [text.encode() for text in texts]
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
     return binaries(b"".join(encoded), starts_of([len(text) for text in encoded]), pa.large_string())
 
 
@@ -117,7 +117,9 @@ def steps_of(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def whole_array(data: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(data, pa.Array):
         return data
-    return data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
+    return (
+        data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
+    )
 
 
 def first_true(flags: pa.Array | pa.ChunkedArray) -> int:
@@ -134,7 +136,9 @@ def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     firsts = starts_of([len(chunk) for chunk in chunks])
     cuts = np.searchsorted(rising, firsts)
     used = np.flatnonzero(np.diff(cuts))
-    found = pa.concat_arrays([chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used])
+    found = pa.concat_arrays(
+        [chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used]
+    )
     return found if order is None else found.take(from_numpy(np.argsort(order)))
 
 
@@ -173,14 +177,14 @@ def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
             raise ValueError(f"Column {name!r}, row {first_row + at}: {cause}")
     shape = [int(offsets[1]) if len(offsets) > 1 else 0 for offsets in levels[1:]]
     if not len(steps) and 0 in shape:  # only empty rows, which say nothing of the width
-        return _empty_rows(len(array)) if describe(kind)[2] is None else array
+        return empty_rows(len(array)) if describe(kind)[2] is None else array
     values = to_numpy(steps).reshape(levels[0][-1], *shape)
     if pa.types.is_fixed_size_list(kind):
         return from_numpy(values.reshape(len(array), kind.list_size, *shape))
     return sequences(values, levels[0])
 
 
-def _empty_rows(count: int) -> pa.Array:
+def empty_rows(count: int) -> pa.Array:
     """Sequences that have no steps, and so no type yet."""
     return sequences(pa.nulls(0), np.zeros(count + 1, np.int64))
 
@@ -223,7 +227,7 @@ def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Arra
     # An empty list has no type or width of its own, so it takes those of the others.
     typed = [array for array in arrays if array.shape != (0,)]
     if not typed:
-        return _empty_rows(len(arrays))
+        return empty_rows(len(arrays))
     forms = [array.shape[1:] if array.ndim else "one number" for array in typed]
     if len(set(forms)) > 1 or (len(typed) < len(arrays) and not typed[0].ndim):
         odd = next((a for a, form in zip(typed, forms) if form != forms[0]), None)
@@ -233,7 +237,9 @@ def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Arra
     dtype = common_dtype({array.dtype for array in typed}, name)
     if not typed[0].ndim:
         return from_numpy(np.array(arrays, dtype))
-    return sequences(np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays]))
+    return sequences(
+        np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays])
+    )
 
 
 def common_dtype(dtypes: set[np.dtype], name: str) -> np.dtype:

@@ -31,13 +31,18 @@ class Dataset:
     writers: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(
-        self, columns: Mapping[str, Column], left_out: Mapping[str, int] | None = None, skipped: Sequence[str] = ()
+        self,
+        columns: Mapping[str, Column],
+        left_out: Mapping[str, int] | None = None,
+        skipped: Sequence[str] = (),
     ) -> None:
-        self._columns = dict(columns)
+        self.by_name = dict(columns)
         self._count = len(next(iter(columns.values()), ()))
         self.left_out = {reason: int(count) for reason, count in (left_out or {}).items() if count}
         self.skipped = list(skipped)
-        self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = None  # to open it again from disk
+        self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = (
+            None  # to open it again from disk
+        )
 
     def __len__(self) -> int:
         return self._count
@@ -52,34 +57,38 @@ class Dataset:
         if not -self._count <= row < self._count:
             raise IndexError(f"There is no row {row} in {self._count} rows.")
         row %= self._count
-        return {name: column[row] for name, column in self._columns.items()}
+        return {name: column[row] for name, column in self.by_name.items()}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for piece in self.pieces(PIECE_BYTES // 32):
-            values = [column.tolist() for column in piece._columns.values()]
-            yield from (dict(zip(self._columns, row)) for row in zip(*values))
+            values = [column.tolist() for column in piece.by_name.values()]
+            yield from (dict(zip(self.by_name, row)) for row in zip(*values))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.recipe or (Dataset, (self._columns, self.left_out, self.skipped))
+        return self.recipe or (Dataset, (self.by_name, self.left_out, self.skipped))
 
     @property
     def columns(self) -> list[str]:
-        return list(self._columns)
+        return list(self.by_name)
 
     def column(self, name: str) -> Column:
-        if name not in self._columns:
+        if name not in self.by_name:
             raise ValueError(f"There is no column {brief(name)}. The columns are {listed(self.columns)}.")
-        return self._columns[name]
+        return self.by_name[name]
 
     def sequence(self, name: str | None = None) -> Column:
         """A column of sequences; with no name, the first one."""
         if name is None:
-            name = next((name for name, column in self._columns.items() if column.is_sequence), None)
+            name = next((name for name, column in self.by_name.items() if column.is_sequence), None)
             if name is None:
                 raise ValueError(f"None of the columns {listed(self.columns)} holds sequences of numbers.")
         column = self.column(name)
         if not column.is_sequence:
-            hint = f" Read it with text={name!r} to tokenize it." if column.data.type == pa.large_string() else ""
+            hint = (
+                f" Read it with text={name!r} to tokenize it."
+                if column.data.type == pa.large_string()
+                else ""
+            )
             raise ValueError(f"Column {name!r} holds {column.data.type}, not sequences of numbers.{hint}")
         return column
 
@@ -89,7 +98,7 @@ class Dataset:
 
     def vocab(self, column: str | None = None) -> Vocab:
         """The vocabulary of a column; with no name, of the first column that has one."""
-        having = {name: each.vocab for name, each in self._columns.items() if each.vocab is not None}
+        having = {name: each.vocab for name, each in self.by_name.items() if each.vocab is not None}
         vocab = next(iter(having.values()), None) if column is None else self.column(column).vocab
         if vocab is None:
             raise ValueError(f"Column {column!r} has no vocabulary. Columns that have one: {listed(having)}.")
@@ -111,14 +120,16 @@ class Dataset:
             raise IndexError(f"There is no row {high if high >= len(self) else low} in {len(self)} rows.")
         rows = rows.astype(np.int64)
         rows = rows % len(self) if low < 0 else rows
-        indexes = {id(column.rows): column.rows for column in self._columns.values()}  # mostly one, shared
+        indexes = {id(column.rows): column.rows for column in self.by_name.values()}  # mostly one, shared
         chosen = {key: rows if index is None else index[rows] for key, index in indexes.items()}
-        columns = {name: column.view(chosen[id(column.rows)]) for name, column in self._columns.items()}
+        columns = {name: column.view(chosen[id(column.rows)]) for name, column in self.by_name.items()}
         view = Dataset(columns, self.left_out, self.skipped)
         view.recipe = self.recipe and (Dataset.select, (self, rows))
         return view
 
-    def split(self, *fractions: float, seed: int = 0, group: Any = None, stratify: Any = None) -> list["Dataset"]:
+    def split(
+        self, *fractions: float, seed: int = 0, group: Any = None, stratify: Any = None
+    ) -> list["Dataset"]:
         """Random views with these fractions of the rows, and one more with the rest, if there is any.
 
         Rows that are equal in `group` stay on one side. Each class of `stratify` is split in the same
@@ -133,10 +144,12 @@ class Dataset:
         if isinstance(by, str):
             return value_codes(self.column(by))
         by = by if isinstance(by, np.ndarray) else as_list(by)
-        if len(by) and all(isinstance(name, str) and name in self._columns for name in by):
+        if len(by) and all(isinstance(name, str) and name in self.by_name for name in by):
             return np.unique([self.codes(name) for name in by], axis=1, return_inverse=True)[1].ravel()
         if len(by) != len(self):
-            raise ValueError(f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}")
+            raise ValueError(
+                f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}"
+            )
         return np.unique(by, return_inverse=True)[1]
 
     def map(
@@ -161,37 +174,50 @@ class Dataset:
     def _mapped(self, function: Callable[..., Any], drop: list[str]) -> Iterator["Dataset"]:
         first = 0
         for new in pieces_of_rows(map(function, self)):
-            old = self._slice(first, first + len(new))
-            for name, column in new._columns.items():
-                before = old._columns.get(name)
-                old._columns[name] = column if before is None else _replacing(before, column, name)
-            yield Dataset({name: c for name, c in old._columns.items() if name not in drop}, old.left_out, old.skipped)
+            old = self.piece(first, first + len(new))
+            for name, column in new.by_name.items():
+                before = old.by_name.get(name)
+                old.by_name[name] = column if before is None else _replacing(before, column, name)
+            yield Dataset(
+                {name: c for name, c in old.by_name.items() if name not in drop}, old.left_out, old.skipped
+            )
             first += len(new)
         if not first:
             yield self
 
-    def _slice(self, start: int, stop: int) -> "Dataset":
-        columns = {name: Column(c.arrow(start, stop), c.vocab, c.settings) for name, c in self._columns.items()}
+    def piece(self, start: int, stop: int) -> "Dataset":
+        """A range of rows that stands alone. Only the first piece carries what was left out."""
+        columns = {
+            name: Column(c.arrow(start, stop), c.vocab, c.settings) for name, c in self.by_name.items()
+        }
         return Dataset(columns) if start else Dataset(columns, self.left_out, self.skipped)
 
     def pieces(self, size: int = PIECE_BYTES) -> Iterator["Dataset"]:
         """The rows in order, in datasets of about `size` bytes; one, even if there are no rows."""
-        sizes = sum(column.row_bytes() for column in self._columns.values())
+        sizes = sum(column.row_bytes() for column in self.by_name.values())
         ends = np.cumsum(np.broadcast_to(sizes, len(self)))
         start = 0
         while True:
-            stop = max(int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right")), start + 1)
-            yield self._slice(start, stop)
+            stop = max(
+                int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right")), start + 1
+            )
+            yield self.piece(start, stop)
             if (start := stop) >= len(self):
                 return
 
     def to_arrow(self) -> pa.Table:
         """The rows as a pyarrow table; a copy only if this is a view."""
-        return pa.Table.from_arrays([column.arrow() for column in self._columns.values()], self.columns)
+        return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], self.columns)
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
+    def save(
+        self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None
+    ) -> "Dataset":
         """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""
-        size = PIECE_BYTES if shard_bytes is None else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
+        size = (
+            PIECE_BYTES
+            if shard_bytes is None
+            else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
+        )
         return self.writers["store"](self.pieces(size), path, overwrite=overwrite, shard_bytes=shard_bytes)
 
     def to_tfrecord(self, path: str | PathLike[str], **options: Any) -> list[str]:
@@ -223,9 +249,11 @@ def _replacing(old: Column, new: Column, name: str) -> Column:
 
 
 def of_arrays(columns: Mapping[str, Any], left_out: Any = None, skipped: Sequence[str] = ()) -> Dataset:
-    """A dataset from Arrow arrays of column types, each alone or as `(array, vocab, settings)`."""
-    parts = {name: part if isinstance(part, tuple) else (part,) for name, part in columns.items()}
-    made = {name: Column(pa.chunked_array([data]), *rest) for name, (data, *rest) in parts.items()}
+    """A dataset from columns, or from Arrow arrays of column types, each alone or as `(array, vocab, settings)`."""
+    made = {}
+    for name, part in columns.items():
+        data, *rest = part if isinstance(part, tuple) else (part,)
+        made[name] = data if isinstance(data, Column) else Column(pa.chunked_array([data]), *rest)
     return Dataset(made, left_out, skipped)
 
 
@@ -238,7 +266,9 @@ def pieces_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Dataset]:
             raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
         values = values or {name: [] for name in row}
         if row.keys() != values.keys():
-            raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
+            raise ValueError(
+                f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}."
+            )
         for name, value in row.items():
             if isinstance(value, np.ndarray | list):  # a generator may fill the same object again
                 value = value.copy()
@@ -258,13 +288,15 @@ def pieces_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Dataset]:
 
 
 def join(parts: Sequence[Dataset]) -> Dataset:
-    """The rows of all `parts`. A column that a part lacks is missing, or empty, in its rows."""
+    """The rows of all `parts`. A column that a part lacks is empty in its rows."""
     left_out: Counter[str] = Counter()
     for part in parts:
         left_out.update(part.left_out)
-    columns = {}
-    for name, model in {name: merge.Form.of(column) for part in parts for name, column in part._columns.items()}.items():
-        columns[name] = merge.join(name, [merge.or_missing(p._columns.get(name), model, len(p)) for p in parts])
+    columns, filled = {}, [part for part in parts if len(part)] or [part for part in parts if part.columns]
+    for name, model in {
+        name: merge.Form.of(column) for part in filled for name, column in part.by_name.items()
+    }.items():
+        columns[name] = merge.join(name, [merge.or_empty(p.by_name.get(name), model, len(p)) for p in filled])
     return Dataset(columns, left_out, [message for part in parts for message in part.skipped])
 
 
@@ -279,13 +311,15 @@ def concat(*datasets: Any, source: str | None = None) -> Dataset:
         raise ValueError("concat needs at least one dataset.")
     for part in parts:
         if set(part.columns) != set(parts[0].columns):
-            raise ValueError(f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}.")
+            raise ValueError(
+                f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}."
+            )
     joined = join(parts)
     if source is not None:
         if source in joined.columns:
             raise ValueError(f"There is a column {source!r} already. Give `source` another name.")
         numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        joined._columns[source] = Column(pa.chunked_array([arrays.from_numpy(numbers)]))
+        joined.by_name[source] = Column(pa.chunked_array([arrays.from_numpy(numbers)]))
     if all(part.recipe for part in parts):
         joined.recipe = _concat_again, (parts, source)
     return joined

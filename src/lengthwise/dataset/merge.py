@@ -11,6 +11,8 @@ from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.vocab import Vocab
 
+RAGGED = "feature_list"  # a setting that lets the steps of a column differ in width
+
 
 class Form(NamedTuple):
     """All there is to a column but its rows."""
@@ -37,7 +39,7 @@ def common_form(name: str, forms: list[Form]) -> Form:
                 )
     forms = [form for form in forms if form.type != pa.large_list(pa.null())] or forms  # all rows empty
     vocab = _common_vocab(name, [form.vocab for form in forms])
-    kind = _common_type(name, kinds)
+    kind = _common_type(name, kinds, RAGGED in first.settings)
     if vocab is not None and any(form.vocab != vocab for form in forms):
         if arrays.describe(kind)[1]:
             raise ValueError(f"Column {name!r} is one-hot over other labels in each part. Pass `vocab=`.")
@@ -56,15 +58,22 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
     tokens = set().union(*(vocab.ids for vocab in vocabs))
     if len(set(map(type, tokens))) > 1:
         raise ValueError(f"Column {name!r} has numbers as labels in one part and text in another.")
-    return replace(Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split)
+    return replace(
+        Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split
+    )
 
 
-def _common_type(name: str, kinds: list[pa.DataType]) -> pa.DataType:
+def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataType:
     if len(kinds) == 1:
         return kinds[0]
     sequence = any(map(pa.types.is_large_list, kinds))
     steps = [kind.value_type if pa.types.is_large_list(kind) else kind for kind in kinds]
     steps = [step for step in steps if not pa.types.is_null(step)] or [pa.null()]
+    if ragged and len(set(steps)) > 1:
+        leaves = [step.value_type if arrays.is_list(step) else step for step in steps]
+        return pa.large_list(
+            pa.large_list(_common_type(name, list(dict.fromkeys([*leaves, pa.null()])), False))
+        )
     _, shapes, dtypes = zip(*map(arrays.describe, steps))
     if all(dtype is not None for dtype in dtypes):
         for shape in shapes:
@@ -99,8 +108,8 @@ def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.A
         return array.cast(kind) if ids is None else arrays.from_numpy(ids).take(array)
     if pa.types.is_large_list(array.type):
         steps, offsets = arrays.steps_of(array)
-    elif array.null_count == len(array):
-        steps, offsets = array[:0], np.zeros(len(array) + 1, np.int64)
+    elif pa.types.is_fixed_size_list(array.type):
+        steps, offsets = array.flatten(), np.arange(len(array) + 1) * array.type.list_size
     else:  # one value becomes a sequence of one, and a missing one an empty sequence
         steps, offsets = array.drop_null(), arrays.starts_of(arrays.to_numpy(array.is_valid()))
     if not len(steps):
@@ -110,9 +119,17 @@ def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.A
     return arrays.sequences(_convert(steps, kind.value_type, ids), offsets)
 
 
-def or_missing(column: Column | None, like: Form, count: int) -> Column:
-    """`column`, or in its place `count` missing values."""
-    return Column(pa.chunked_array([pa.nulls(count)]), like.vocab, like.settings) if column is None else column
+def empty_form(like: Form) -> Form:
+    return like._replace(type=pa.large_list(pa.null()))
+
+
+def or_empty(column: Column | None, like: Form, count: int) -> Column:
+    """`column`, or in its place `count` empty sequences."""
+    return (
+        Column(pa.chunked_array([arrays.empty_rows(count)]), like.vocab, like.settings)
+        if column is None
+        else column
+    )
 
 
 def join(name: str, parts: list[Column]) -> Column:

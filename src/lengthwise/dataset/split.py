@@ -14,14 +14,25 @@ _TRIES = 50
 def value_codes(column: Column) -> np.ndarray:
     """A number per row, counted from 0 in order of appearance, and equal where the rows are equal."""
     if column.is_sequence or (column.is_numeric and column.shape):
-        hashes = np.empty(len(column), np.uint64)
-        _hash_rows(column.addresses, column.lengths, column.step_bytes, hashes)
-        values = arrays.from_numpy(hashes)
+        values = arrays.from_numpy(_hashes(column))
     else:
         values = arrays.whole_array(column.arrow())
         if pa.types.is_nested(values.type):
             values = arrays.strings([repr(value) for value in values.to_pylist()])
     return arrays.to_numpy(values.dictionary_encode(null_encoding="encode").indices)
+
+
+def count_distinct(column: Column) -> int:
+    """Of a column of sequences."""
+    hashes = _hashes(column)
+    hashes.sort()
+    return len(hashes) - int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+
+
+def _hashes(column: Column) -> np.ndarray:
+    hashes = np.empty(len(column), np.uint64)
+    _hash_rows(column.addresses, column.lengths, column.step_bytes, hashes)
+    return hashes
 
 
 @kernel

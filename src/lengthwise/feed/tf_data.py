@@ -12,7 +12,11 @@ from lengthwise.plan.orders import Batches
 
 
 def tf_dataset(
-    passes: Callable[[], Iterator[Batch]], maker: Maker, plan: Batches, steps: int, select: Callable[..., Any] | None
+    passes: Callable[[], Iterator[Batch]],
+    maker: Maker,
+    plan: Batches,
+    steps: int,
+    select: Callable[..., Any] | None,
 ) -> Any:
     tf = optional("tensorflow")
     usual = maker.of_epoch(0, plan, np.empty)(plan.table[0, 0].tolist())
@@ -22,7 +26,10 @@ def tf_dataset(
 
     def spec(key: str) -> Any:
         one, other = np.asarray(usual[key]), np.asarray(wide[key])
-        shape = [size if axis and size == same else None for axis, (size, same) in enumerate(zip(one.shape, other.shape))]
+        shape = [
+            size if axis and size == same else None
+            for axis, (size, same) in enumerate(zip(one.shape, other.shape))
+        ]
         return tf.TensorSpec(shape, tf.string if one.dtype.kind in "OSU" else one.dtype)
 
     data = tf.data.Dataset.from_generator(passes, output_signature={key: spec(key) for key in usual})

@@ -42,7 +42,12 @@ class _Positions(Filler):
         self._ids = special_id(column, "bos", layout.bos_id), special_id(column, "eos", layout.eos_id)
         self._size, self._like = layout.size, np.empty(0, column.dtype)
         self._parts = Parts(column.lengths + 1)
-        items = Items(self._parts.count, layout.size, step_bytes=column.step_bytes / layout.size, name="A context".format)
+        items = Items(
+            self._parts.count,
+            layout.size,
+            step_bytes=column.step_bytes / layout.size,
+            name="A context".format,
+        )
         super().__init__(items, [column])
 
     def rows_of(self, items: np.ndarray) -> np.ndarray:
@@ -56,7 +61,15 @@ class _Positions(Filler):
     def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
         count, column = frame.rows or len(items), self._column
         inputs, targets = frame.empty((count, self._size), _INT64), frame.empty((count,), _INT64)
-        _cut_contexts(column.addresses, column.lengths, *self._parts.find(items), self._like, *self._ids, inputs, targets)
+        _cut_contexts(
+            column.addresses,
+            column.lengths,
+            *self._parts.find(items),
+            self._like,
+            *self._ids,
+            inputs,
+            targets,
+        )
         return {"inputs": inputs, "targets": targets}
 
 

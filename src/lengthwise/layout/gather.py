@@ -20,7 +20,9 @@ class Gather:
     def __init__(self, name: str, column: Column, floats: np.dtype | None = None, ints: Any = None) -> None:
         self.name, self.column = name, column
         if column.is_numeric and (row := column.first_missing()) is not None:
-            raise ValueError(f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column.")
+            raise ValueError(
+                f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column."
+            )
         kind = column.dtype.kind
         wanted = floats if kind == "f" else ints or (None if column.vocab is None else _INT64)
         self.dtype = column.dtype if wanted is None else np.dtype(wanted)
@@ -32,7 +34,11 @@ class Gather:
         """The addresses and lengths of some rows, with filler, and the longest length."""
         count = frame.rows or len(rows)
         addresses, lengths = np.empty(count, _INT64), frame.empty((count,), dtype)
-        return addresses, lengths, pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths)
+        return (
+            addresses,
+            lengths,
+            pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths),
+        )
 
     def copy(self, addresses: np.ndarray, lengths: np.ndarray, steps: int, frame: Frame) -> np.ndarray:
         """(B, steps, ...), padded."""
@@ -65,7 +71,12 @@ class Gather:
 
 @kernel
 def pick(
-    addresses: np.ndarray, lengths: np.ndarray, rows: np.ndarray, extra: int, starts: np.ndarray, sizes: np.ndarray
+    addresses: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    extra: int,
+    starts: np.ndarray,
+    sizes: np.ndarray,
 ) -> int:
     """Look up `rows`, add `extra` to their lengths, and give the rest length 0. Returns the longest."""
     longest = 0
@@ -79,7 +90,9 @@ def pick(
 
 
 @kernel
-def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray) -> None:  # (B, bytes)
+def _copy_rows(
+    addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray
+) -> None:  # (B, bytes)
     for b in range(len(out)):
         size = lengths[b] * step_bytes
         copy_bytes(np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], size)
@@ -115,7 +128,9 @@ def _widen_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, out: n
         halves, row = numba.carray(pointer(addresses[b]), lengths[b] * width, np.uint16), out[b]
         for at in range(len(halves)):
             size = np.int32(halves[at] & 0x7FFF)
-            bits = np.int32((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))  # infinity stays infinity
+            bits = np.int32(
+                (size << 13) + ((224 if size >= 0x7C00 else 112) << 23)
+            )  # infinity stays infinity
             value = _as_float(bits) if size >= 0x400 else np.float32(size) * np.float32(2.0**-24)
             row[at] = -value if halves[at] & 0x8000 else value
         row[len(halves) :] = 0

@@ -27,7 +27,12 @@ class Parts:
 
 @kernel
 def _find(
-    index: np.ndarray, firsts: np.ndarray, used: np.ndarray, items: np.ndarray, rows: np.ndarray, numbers: np.ndarray
+    index: np.ndarray,
+    firsts: np.ndarray,
+    used: np.ndarray,
+    items: np.ndarray,
+    rows: np.ndarray,
+    numbers: np.ndarray,
 ) -> None:
     for at in range(len(items)):
         item = np.uint64(items[at])

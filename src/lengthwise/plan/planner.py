@@ -87,14 +87,18 @@ class Planner:
             table = self._deal(table, then, key_of(self.seed, epoch, "deal", number))[steps * then :]
         table = self._deal(table, ranks, key_of(self.seed, epoch, "deal", len(done)))
         if not len(table) and not done:
-            raise ValueError(f"drop_last leaves nothing: there is not one full batch for each of {ranks} rank(s).")
+            raise ValueError(
+                f"drop_last leaves nothing: there is not one full batch for each of {ranks} rank(s)."
+            )
         return batches._replace(table=table.reshape(-1, ranks, 4))
 
     def _deal(self, table: np.ndarray, ranks: int, key: int) -> np.ndarray:
         over = len(table) % ranks
         if over and self.drop_last:
             start = key % len(table) if self._order.by_length else 0  # there the last are always the shortest
-            table = np.delete(table, (start - 1 - np.arange(over) * (len(table) // over if start else 1)) % len(table), 0)
+            table = np.delete(
+                table, (start - 1 - np.arange(over) * (len(table) // over if start else 1)) % len(table), 0
+            )
         elif over:
             rows, needed = int((table[:, STOP] - table[:, START]).sum()), len(table) - over + ranks
             if rows < needed:
@@ -103,7 +107,11 @@ class Planner:
                     "batches each and none repeated. Use fewer ranks, larger batches, or drop_last=True."
                 )
             table = orders.split(table, needed)
-        return spread(table, ranks, self.budget, self.windows, key) if self._order.by_length and len(table) else table
+        return (
+            spread(table, ranks, self.budget, self.windows, key)
+            if self._order.by_length and len(table)
+            else table
+        )
 
 
 def _rounded(items: Items, multiple: int) -> Items:
@@ -111,7 +119,9 @@ def _rounded(items: Items, multiple: int) -> Items:
         return items
     if items.pack or isinstance(items.lengths, int):
         if (width := items.pack or items.lengths) % multiple and width != 1:
-            raise ValueError(f"This layout's rows are all {width} long, which pad_to_multiple={multiple} cannot change.")
+            raise ValueError(
+                f"This layout's rows are all {width} long, which pad_to_multiple={multiple} cannot change."
+            )
         return items
     up = [None if x is None else -(-x // multiple) * multiple for x in (items.lengths, items.second)]
     return replace(items, lengths=up[0], second=up[1])  # type: ignore[arg-type]

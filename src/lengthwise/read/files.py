@@ -56,7 +56,13 @@ def walk(folder: Path) -> list[str]:
                 continue
             if entry.is_dir():
                 visit(entry.path, (*above, real))
-            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in ("", ".txt", ".md", ".rst", ".cff"):
+            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in (
+                "",
+                ".txt",
+                ".md",
+                ".rst",
+                ".cff",
+            ):
                 found.append(entry.path)
 
     visit(str(folder), ())
@@ -97,19 +103,22 @@ def chunks(path: str | Path, size: int, unpack: Unpacker | None = None) -> Itera
     unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
     with open(path, "rb") as raw:  # noqa: PTH123
         stream, total = unpack(raw) if unpack else raw, 0
+        packed = stream is not raw
         try:
             while chunk := stream.read(size):
                 total += len(chunk)
-                if unpack and total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * raw.tell()):
+                if packed and total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * raw.tell()):
                     raise ValueError(
                         f"{path} unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit. "
                         "If that is right, unpack it first."
                     )
                 yield chunk
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-            if not unpack:
+            if not packed:
                 raise
-            raise ValueError(f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error}).") from None
+            raise ValueError(
+                f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error})."
+            ) from None
 
 
 class Lines(NamedTuple):
@@ -128,7 +137,9 @@ def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYT
     try:
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     except LookupError:
-        raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
+        raise ValueError(
+            f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'."
+        ) from None
     line, held = 1, bytearray()
     source = chunks(path, size)
     chunk, is_first = next(source, b""), True
@@ -146,7 +157,9 @@ def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYT
             data += b"\n"
         end = data.rfind(b"\n") + 1
         if len(held) + (data.find(b"\n") if end else len(data)) > limits.LINE_BYTES:
-            raise ValueError(f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it.")
+            raise ValueError(
+                f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it."
+            )
         if end:
             yield Lines(str(path), line, b"".join([held, memoryview(data)[:end]]) if held else data[:end])
             line += count_lines(data) if following else 0

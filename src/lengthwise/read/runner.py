@@ -32,11 +32,13 @@ def run(
     *,
     source: object,
     keys: Callable[[], Sequence[str]] | None = None,
+    check: Callable[[list[str]], None] | None = None,
     **options: Unpack[RunOptions],
 ) -> Dataset:
     """The rows of `read(task)` for all tasks, in order.
 
     `keys` gives a text per task that changes when its input does; with it, a run carries on after a kill.
+    `check` sees the names of all the columns before anything is published.
     """
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"Unknown option {listed(sorted(unknown))}")
@@ -45,7 +47,7 @@ def run(
     workers = None if workers is None else whole("workers", workers)
 
     def pieces(done: int) -> Generator[Dataset, None, None]:
-        rows, left_out, skipped = 0, set(), []
+        rows, left_out, skipped, names = 0, set(), [], {}
         total = len(tasks) - done if isinstance(tasks, list) else None
         results = _ENGINES[engine](read, islice(tasks, done, None), workers)
         with closing(results), _bar(options.get("progress", False), total) as advance:
@@ -53,16 +55,21 @@ def run(
                 rows += len(piece)
                 left_out |= piece.left_out.keys()
                 skipped = skipped or piece.skipped
+                names |= dict.fromkeys(piece.columns)
                 advance(rows)
                 if piece.columns or piece.left_out:
                     yield piece
+        if check and (names or not left_out):
+            check(list(names))
         if not rows and not done:
             why = f"all were left out ({', '.join(sorted(left_out))})" if left_out else "it is empty"
             raise ValueError(f"{source} gives no rows: {why}. {''.join(skipped[:1])}".strip())
 
     if out is None:
         return join(list(pieces(0)))
-    with writing(out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()) as writer:
+    with writing(
+        out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()
+    ) as writer:
         with closing(pieces(writer.done)) as stream:
             for piece in stream:
                 writer.add(piece)
@@ -84,7 +91,9 @@ def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[
     if ours:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         address = os.environ.get("RAY_ADDRESS", "local")
-        ray.init(address, logging_level="warning", **{"include_dashboard": False} if address == "local" else {})
+        ray.init(
+            address, logging_level="warning", **{"include_dashboard": False} if address == "local" else {}
+        )
     try:
         remote, shared = ray.remote(_call), ray.put(read)  # Ray runs a task again if its worker dies
         ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
@@ -111,7 +120,12 @@ def _bar(shown: bool, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
     with progress.Progress(*columns, console=console, transient=True, disable=quiet) as bar:

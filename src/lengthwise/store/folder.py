@@ -19,13 +19,21 @@ def locked(folder: Path, wait: bool) -> Iterator[None]:
     try:
         lock.acquire(blocking=wait)
     except Timeout:
-        raise FileExistsError(f"Another writer is at work in {folder}. Wait for it, or choose another folder.") from None
+        raise FileExistsError(
+            f"Another writer is at work in {folder}. Wait for it, or choose another folder."
+        ) from None
     try:
         yield
     finally:
-        with suppress(OSError):
-            (folder / LOCK).unlink()
         lock.release()
+
+
+def remove_if_unused(folder: Path) -> None:
+    """Leave no trace of a write that failed."""
+    with suppress(OSError):
+        if [path.name for path in folder.iterdir()] == [LOCK]:
+            (folder / LOCK).unlink()
+        folder.rmdir()
 
 
 def remove_unlisted(folder: Path, manifest: Manifest) -> None:

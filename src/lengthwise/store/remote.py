@@ -29,7 +29,9 @@ class Remote:
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # with no secret in it
         native = parts.scheme in ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "file")
         try:
-            self._fs, root = fs.FileSystem.from_uri(url if native else "fsspec+" + url.removeprefix("fsspec+"))
+            self._fs, root = fs.FileSystem.from_uri(
+                url if native else "fsspec+" + url.removeprefix("fsspec+")
+            )
         except (ValueError, OSError) as error:
             raise ValueError(f"Cannot open {self.name}: {str(error).replace(url, self.name)}") from None
         self._root = root.rstrip("/")
@@ -40,7 +42,10 @@ class Remote:
     def _names(self) -> list[str]:
         from pyarrow import fs
 
-        return [info.base_name for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))]
+        return [
+            info.base_name
+            for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
+        ]
 
     def read_manifest(self) -> bytes | None:
         try:
@@ -62,7 +67,10 @@ class Remote:
         scratch = self.cache / f"{shard.file}.part"
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with self._fs.open_input_stream(f"{self._root}/{shard.file}") as source, scratch.open("wb") as file:
+                with (
+                    self._fs.open_input_stream(f"{self._root}/{shard.file}") as source,
+                    scratch.open("wb") as file,
+                ):
                     shutil.copyfileobj(source, file, _BUFFER)
                     file.flush()
                     os.fsync(file.fileno())
@@ -72,7 +80,9 @@ class Remote:
             except (OSError, ValueError) as error:
                 scratch.unlink(missing_ok=True)
                 if attempt == _ATTEMPTS:
-                    cause = "its checksum does not match the manifest" if isinstance(error, ValueError) else error
+                    cause = (
+                        "its checksum does not match the manifest" if isinstance(error, ValueError) else error
+                    )
                     raise type(error)(f"Cannot fetch {self.name}/{shard.file}: {cause}") from None
 
     def upload(self, manifest: Manifest, overwrite: bool) -> None:

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from lengthwise.base.checks import whole
 from lengthwise.dataset import merge
-from lengthwise.dataset.dataset import Dataset, join
-from lengthwise.store.folder import LOCK, locked, remove_unlisted
+from lengthwise.dataset.dataset import Dataset, join, of_arrays
+from lengthwise.store.folder import LOCK, locked, remove_if_unused, remove_unlisted
 from lengthwise.store.manifest import NAME, Manifest, check_replaceable, write_whole
 from lengthwise.store.reader import opened
 from lengthwise.store.remote import Remote, is_url
@@ -24,7 +24,10 @@ _STAGE = ".partial"
 
 
 def write_store(
-    pieces: Iterable[Dataset], path: str | PathLike[str], overwrite: bool = False, shard_bytes: int | None = None
+    pieces: Iterable[Dataset],
+    path: str | PathLike[str],
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
 ) -> Dataset:
     with writing(path, overwrite, shard_bytes) as writer:
         for piece in pieces:
@@ -58,8 +61,7 @@ def writing(
                 raise
     finally:
         if is_new:
-            with suppress(OSError):
-                folder.rmdir()  # only if nothing came of it
+            remove_if_unused(folder)
 
 
 def _check(folder: Path, remote: Remote | None, overwrite: bool) -> None:
@@ -67,7 +69,9 @@ def _check(folder: Path, remote: Remote | None, overwrite: bool) -> None:
         remote.check_replaceable(overwrite)
     elif folder.is_dir():
         names = [path.name for path in folder.iterdir() if path.name not in (LOCK, _STAGE, ".DS_Store")]
-        check_replaceable(folder, names, (folder / NAME).read_bytes() if (folder / NAME).is_file() else None, overwrite)
+        check_replaceable(
+            folder, names, (folder / NAME).read_bytes() if (folder / NAME).is_file() else None, overwrite
+        )
     elif folder.exists():
         raise FileExistsError(f"{folder} is a file, and a store is a folder. Choose another path.")
 
@@ -118,26 +122,33 @@ class Writer:
         return manifest, open_shards(self._stage, manifest)
 
     def _accept(self, shard: Dataset, pieces: int) -> None:
-        for name in shard.columns:
-            form = merge.Form.of(shard.column(name))
-            self._forms[name] = merge.common_form(name, [self._forms.get(name, form), form])
+        forms = {name: merge.Form.of(column) for name, column in shard.by_name.items()}
+        for name, form in (self._forms | forms).items():
+            sides = [self._forms, forms] if self._notes else [forms]
+            self._forms[name] = merge.common_form(
+                name, [side.get(name, merge.empty_form(form)) for side in sides]
+            )
         self._notes.append(self._note(pieces))
         self.done += pieces
 
     def add(self, piece: Dataset) -> None:
         self._pieces.append(piece)
-        self._bytes += sum(piece.column(name).data.nbytes for name in piece.columns)
+        self._bytes += sum(column.data.nbytes for column in piece.by_name.values())
         # Shards grow slowly with the store, because a process can only map some 65,000 files.
-        if self._bytes >= self._shard_bytes * min(1 + len(self._notes) // 1024, 16):
+        if piece.columns and self._bytes >= self._shard_bytes * min(1 + len(self._notes) // 1024, 16):
             self._flush()
 
     def _flush(self) -> None:
         pieces = len(self._pieces)
         joined = join(self._pieces)
         self._pieces, self._bytes = [], 0
-        if not joined.columns:
-            raise ValueError("There are no columns to store.")
-        forms = {name: merge.Form.of(joined.column(name)) for name in joined.columns}
+        if not joined.columns:  # only notes of what was left out
+            none = {
+                name: (pa.nulls(0, form.type), form.vocab, form.settings)
+                for name, form in self._forms.items()
+            }
+            joined = of_arrays(none, joined.left_out, joined.skipped)
+        forms = {name: merge.Form.of(column) for name, column in joined.by_name.items()}
         shard = write_shard(joined.to_arrow(), self._stage, len(self._notes))
         note = Manifest(forms, [shard], joined.left_out, joined.skipped).encode()
         write_whole(self._note(pieces), note, self._stage / "note.part")
@@ -169,9 +180,8 @@ class Writer:
         had = [(name, form.type, form.vocab) for name, form in manifest.columns.items()]
         if had != [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
             old = open_shards(self._stage, manifest)
-            found = {name: old.column(name) for name in old.columns}
             columns = [
-                merge.in_form(merge.or_missing(found.get(name), form, len(old)), form)
+                merge.in_form(merge.or_empty(old.by_name.get(name), form, len(old)), form)
                 for name, form in self._forms.items()
             ]
             new = write_shard(pa.Table.from_arrays(columns, list(self._forms)), self._stage, number)

@@ -1,11 +1,11 @@
 """Comma-, tab-, pipe-, semicolon- and space-separated files, parsed by pyarrow."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lengthwise.base import limits
+from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
 from lengthwise.read.files import Lines
-from lengthwise.read.table.dialect import SPACES, Dialect
+from lengthwise.read.table.dialect import SPACES, Dialect, is_number
+
+_MISSING = r"^(|#?N/A|n/a|NA|NULL|null)$"
 
 
 @cache
@@ -53,6 +56,10 @@ def _may_close(data: bytes, delimiter: str) -> bool:
     return _records(delimiter).match(data + b'"\n').end() > 0 or delimiter in ",;"  # type: ignore[union-attr]
 
 
+def _is_float(text: str) -> bool:
+    return is_number(text) and text.isascii() and "," not in text
+
+
 class BadQuote(ValueError):
     pass
 
@@ -66,24 +73,22 @@ class DelimitedBlock:
     quoted: bool
 
     def where(self, row: int) -> str:
-        return self.lines.where(self._line_of(row)[0])
+        return next(islice(self.places(), row, None))
 
-    def _line_of(self, row: int | None) -> tuple[int, int]:
-        """The line and width of a row; for None, of the first one with a wrong width. For messages only."""
-        text = io.StringIO(self._data().decode())
-        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        reader = csv.reader(text, delimiter=self.dialect.delimiter, quoting=quoting)
-        line = number = 0
-        try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    if number == row or (row is None and len(cells) != self.dialect.width):
-                        return line, len(cells)
-                    number += 1
-                line = reader.line_num
-        except csv.Error:  # a cell that is longer than this module allows: the line so far is near enough
-            pass
-        return line, 0
+    def places(self) -> Iterator[str]:
+        return (self.lines.where(line) for line, _ in self._rows())
+
+    def _rows(self) -> Iterator[tuple[int, int]]:
+        """The line and the number of cells of each row. pyarrow keeps neither, and messages need them."""
+        data, delimiter = self._data(), self.dialect.delimiter.encode()
+        if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
+            cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
+            data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + b"x" * bool(found[1].strip()), data)
+        line = 0
+        for record in data.split(b"\n"):
+            if record.replace(delimiter, b"").decode().strip():
+                yield line, record.count(delimiter) + 1
+            line += 1 + record.count(b"\r")
 
     def _data(self) -> bytes:
         data = self.lines.data
@@ -94,7 +99,7 @@ class DelimitedBlock:
             data = data.replace(b"  ", b" ")
         return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
 
-    def parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
+    def _parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
         """The given columns as the given types. Blank rows may still be among them."""
         dialect, data = self.dialect, self._data()
         blank = ' \t"' + dialect.delimiter
@@ -121,9 +126,9 @@ class DelimitedBlock:
     def texts(self, columns: Sequence[int]) -> list[pa.Array]:
         """The cells of some columns, without the spaces around them."""
         try:
-            cells = self.parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
+            cells = self._parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
         except pa.ArrowInvalid:
-            line, width = self._line_of(None)
+            line, width = next((row for row in self._rows() if row[1] != self.dialect.width), (0, 0))
             raise ValueError(
                 f"{self.lines.where(line)}: the row has {width} cells, and the table has {self.dialect.width}. "
                 f"Quote cells that hold {self.dialect.delimiter!r}, or name the right separator with `delimiter`."
@@ -133,6 +138,38 @@ class DelimitedBlock:
             filled = reduce(pc.add, (pc.binary_length(pc.utf8_trim_whitespace(cell)) for cell in cells))
             chosen = [column.filter(filled.cast(pa.bool_())) for column in chosen]
         return chosen
+
+    def cells(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
+        """Some columns as numbers or text. Empty cells are missing values; whole numbers may turn out floats."""
+        with suppress(pa.ArrowInvalid):
+            columns = self._parse(types)
+            if not all(column.null_count or column.type == pa.large_string() for column in columns):
+                return columns  # so there is no blank row
+        texts = self.texts(list(types))
+        comma = self.dialect.decimal_comma or not any(
+            pc.any(pc.match_substring(each, ".")).as_py() for each in texts
+        )
+        return [
+            each if kind == each.type else self._numbers(each, at, kind, comma)
+            for each, (at, kind) in zip(texts, types.items())
+        ]
+
+    def _numbers(self, given: pa.Array, column: int, kind: pa.DataType, comma: bool) -> pa.Array:
+        texts = pc.if_else(pc.match_substring_regex(given, _MISSING), None, given)
+        texts = pc.replace_substring(pc.utf8_ltrim(texts, "+"), "\u2212", "-")
+        if comma:
+            texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
+        for each in (kind, pa.float64()):
+            with suppress(pa.ArrowInvalid):
+                return texts.cast(each)
+        row = next(
+            row for row, text in enumerate(texts.to_pylist()) if text is not None and not _is_float(text)
+        )
+        name = self.dialect.names[column] if self.dialect.names else column
+        raise ValueError(
+            f"{self.where(row)}: {brief(given[row].as_py())} in column {name!r} is not a plain number with a decimal "
+            f"{'comma' if comma and self.dialect.decimal_comma else 'point'}. Fix the cell, or remove the row."
+        )
 
     def labels(self, column: int) -> list[Any]:
         return [cell or None for cell in self.texts([column])[0].to_pylist()]

@@ -23,7 +23,10 @@ class JsonBlock:
         return ((at, line) for at, line in enumerate(self.lines.data.split(b"\n")) if line.strip())
 
     def where(self, row: int) -> str:
-        return self.lines.where(next(islice(self._lines(), row, None), (0,))[0])
+        return next(islice(self.places(), row, None), self.lines.path)
+
+    def places(self) -> Iterator[str]:
+        return (self.lines.where(at) for at, _ in self._lines())
 
     def values(self, most: int | None = None) -> list[dict[Any, Any]]:
         """The rows, with whatever keys and types each has."""
@@ -33,7 +36,9 @@ class JsonBlock:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
-                raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
+                raise ValueError(
+                    f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line."
+                ) from None
             if not isinstance(row, dict):
                 raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
             rows.append(row)
@@ -64,7 +69,9 @@ class JsonBlock:
             for name in names:
                 if not isinstance(found.get(name), str):
                     what = brief(found[name]) if name in found else "missing"
-                    raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
+                    raise ValueError(
+                        f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row."
+                    )
         raise ValueError(f"{self.lines.where(0)} or below: {cause}")
 
 
@@ -74,5 +81,7 @@ def from_array(blocks: Iterator[Lines]) -> Lines:
     try:
         rows = json.loads(b"".join(block.data for block in found))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
+        raise ValueError(
+            f"{found[0].path}: not a JSON array, nor one JSON object a line ({error})."
+        ) from None
     return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())

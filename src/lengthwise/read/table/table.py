@@ -2,10 +2,12 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterator
-from itertools import chain
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypedDict, Unpack
+
+import pyarrow as pa
 
 from lengthwise.base.checks import brief, listed
 from lengthwise.read.files import BLOCK_BYTES, Lines, line_blocks, suffix
@@ -29,11 +31,16 @@ class TableOptions(TypedDict, total=False):
 
 def table_options(options: dict) -> TableOptions:
     """Take the table options out of a reader's keyword options."""
-    return TableOptions(**{name: options.pop(name) for name in TableOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
+    return TableOptions(
+        **{name: options.pop(name) for name in TableOptions.__annotations__ if name in options}
+    )  # type: ignore[typeddict-item]
 
 
 class Table:
-    """A file of rows. `expect` are names that mark its header; `numeric` says that the rows are numbers."""
+    """A file of rows. `expect` are names that mark its header; `numeric` says that the rows are numbers.
+
+    `known` remembers dialects by their header line, which saves most of the time on many small files.
+    """
 
     def __init__(
         self,
@@ -41,6 +48,7 @@ class Table:
         expect: Collection[str] = (),
         numeric: bool = False,
         block_bytes: int = BLOCK_BYTES,
+        known: dict[bytes, Dialect] | None = None,
         **options: Unpack[TableOptions],
     ) -> None:
         self.path, self._size = path, block_bytes
@@ -57,15 +65,22 @@ class Table:
                 self._first = from_array(chain([self._first], self._rest))
             self.names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
         else:
-            self.dialect = sniff(data, expect, numeric, delimiter, options.get("header"))
+            known, line = {} if known is None else known, data[: data.find(b"\n")]
+            self.dialect = known.get(line) or sniff(data, expect, numeric, delimiter, options.get("header"))
             if self.dialect is None:
                 raise ValueError(f"{path} is empty.")
             self.names = self.dialect.names or ()
+            if self.names and self.dialect.skip == 1 and self.dialect.sample:
+                known[line] = self.dialect
         self.width = self.dialect.width if self.dialect else len(self.names)
         self.left_out = {"lines above the table": self.dialect.above} if self.dialect else {}
 
     def _read(self) -> Iterator[Lines]:
         return line_blocks(self.path, self._encoding, self._size)
+
+    def _read_again(self) -> Iterator[Lines]:
+        """All blocks but the first."""
+        return islice(self._read(), 1, None)
 
     def matches(self, name: str) -> list[int]:
         """The columns of this name; failing that, those that differ from it only in case and spacing."""
@@ -80,7 +95,9 @@ class Table:
             return column
         found = self.matches(column)
         if len(found) > 1:
-            raise ValueError(f"{self.path} has {len(found)} columns {column!r}. Give a position: {listed(found)}.")
+            raise ValueError(
+                f"{self.path} has {len(found)} columns {column!r}. Give a position: {listed(found)}."
+            )
         if not found:
             raise ValueError(f"{self.path} has no column {brief(column)}. {self.describe()}")
         return found[0]
@@ -88,7 +105,7 @@ class Table:
     def describe(self) -> str:
         if self.names or not self.dialect:
             return f"Its columns are {listed(self.names)}."
-        return f"Its first row is {listed(self.dialect.first_row)}. Give a position, counted from 0."
+        return f"Its first row is {listed(self.dialect.sample[0])}. Give a position, counted from 0."
 
     def _body(self, blocks: Iterator[Lines]) -> Iterator[Lines]:
         first = self._first
@@ -107,14 +124,33 @@ class Table:
         lines = whole_records(lines, dialect.delimiter) if quoted else lines
         return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data.strip())
 
+    def cells(
+        self, types: dict[int, pa.DataType], blocks: int | None = None
+    ) -> tuple[list[pa.Array], Callable[[int], str]]:
+        """Whole columns of a delimited table, and a function from a row to its place."""
+        parts = [block.cells(types) for block in islice(self.blocks(), blocks)]  # type: ignore[union-attr]
+        if not parts or not any(len(part[0]) for part in parts):
+            raise ValueError(f"{self.path} has a header but no rows.")
+
+        def where(row: int) -> str:
+            self._rest = self._read_again()
+            return next(islice((place for block in self.blocks() for place in block.places()), row, None))
+
+        if len(parts) == 1:
+            return parts[0], where
+        floats = [any(pa.types.is_float64(each.type) for each in column) for column in zip(*parts)]
+        columns = [
+            [each.cast(pa.float64(), safe=False) for each in c] if f else c
+            for c, f in zip(zip(*parts), floats)
+        ]
+        return list(map(pa.concat_arrays, columns)), where
+
     def _is_quoted(self, delimiter: str) -> bool:
         """Tab- and pipe-separated corpora often hold bare quotes, so there quoting must be right throughout."""
         if delimiter in ",;" + SPACES:
             return delimiter != SPACES
-        again = self._read()
-        next(again)
         try:
-            deque(whole_records(self._body(again), delimiter), maxlen=0)
+            deque(whole_records(self._body(self._read_again()), delimiter), maxlen=0)
         except BadQuote:
             return False
         return True

@@ -1,0 +1,15 @@
+"""The `lengthwise` command."""
+
+import sys
+
+from lengthwise.cli.commands import app
+from lengthwise.cli.shared import say
+from lengthwise.report.text import printable
+
+
+def main() -> None:
+    try:
+        app(prog_name="lengthwise")
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        say([f"Error: {printable(error) or 'out of memory'}"], sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,116 @@
+"""The commands that work on a store, and the demo."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from lengthwise.cli import shared as s
+from lengthwise.cli.prepare import prepare
+from lengthwise.layout.windows import Windows
+from lengthwise.report import compare
+from lengthwise.report.demo import demo as run_demo
+from lengthwise.report.describe import details
+from lengthwise.store import reader
+
+app = Typer(
+    help="Training batches from text, speech and sensor files.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(prepare, name="prepare")
+
+
+@app.command()
+def demo(
+    file: Annotated[Path | None, Argument(help="One item per line; by default Unicode's names.")] = None,
+) -> None:
+    """Run a text file through a store and one epoch, and show the padding saved and the speed."""
+    s.say(run_demo(file))
+
+
+@app.command()
+def info(store: s.Store, rows: Annotated[int, Option(help="How many rows to show.")] = 3) -> None:
+    """Show a store's columns, lengths, vocabularies, repeats and first rows."""
+    s.say(details(reader.load(store), rows))
+
+
+@app.command()
+def verify(store: s.Store) -> None:
+    """Check every byte of a store against its checksums."""
+    s.say([f"The store is whole: {len(reader.verify(store)):,} rows, and every checksum matches."])
+
+
+@app.command()
+def plan(
+    store: s.Store,
+    max_tokens: Annotated[list[int] | None, Option(help="A budget to try. Repeatable.")] = None,
+    batch_size: Annotated[list[int] | None, Option(help="A batch size to try. Repeatable.")] = None,
+    column: Annotated[
+        list[str] | None, Option(help="Group on this column; by default on all. Repeatable.")
+    ] = None,
+    world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
+    max_shapes: Annotated[int | None, Option(help="At most so many batch shapes.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw a picture into this file (.png, .svg or .pdf).")] = None,
+) -> None:
+    """Compare orders and budgets, from the lengths alone."""
+    dataset = reader.load(store)
+    columns = (
+        column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
+    )
+    choices = compare.compare(
+        dataset,
+        columns,
+        max_tokens or [],
+        batch_size or [],
+        rank=0,
+        world_size=world_size,
+        max_shapes=max_shapes,
+    )
+    s.say(compare.as_table(choices))
+    if plot is not None:
+        compare.draw(choices, dataset.lengths(columns[0]), columns[0], plot)
+
+
+@app.command()
+def export(
+    store: s.Store,
+    out: Annotated[Path, Argument(help="The TFRecord file, or the start of its shards' names.")],
+    column: Annotated[list[str] | None, Option(help="Write only this column. Repeatable.")] = None,
+    window: Annotated[
+        int | None, Option(help="Write windows of this size, of the first sequence column.")
+    ] = None,
+    step: Annotated[int | None, Option(help="Samples between windows; by default their size.")] = None,
+    pad_last: Annotated[bool, Option("--pad-last", help="Pad each row's last window.")] = False,
+    drop_short: Annotated[bool, Option("--drop-short", help="Leave out rows shorter than a window.")] = False,
+    one_hot: Annotated[list[str] | None, Option(help="Write this label column one-hot.")] = None,
+    sequence_example: Annotated[
+        bool, Option("--sequence-example", help="Write sequences as feature lists.")
+    ] = False,
+    compression: Annotated[str | None, Option(help="'GZIP' or 'ZLIB'.")] = None,
+    shards: Annotated[int | None, Option(help="Write so many files.")] = None,
+    overwrite: s.Overwrite = False,
+) -> None:
+    """Write a store as TFRecord."""
+    dataset, windows = reader.load(store), None
+    if window is not None:
+        names = column or dataset.columns
+        name = next((name for name in names if dataset.column(name).is_sequence), names[0])
+        windows = Windows(name, window, step, pad_last=pad_last, drop_short=drop_short)
+        s.say(
+            f"Left out: {count:,} {reason}"
+            for reason, count in windows.bind(dataset).left_out.items()
+            if count
+        )
+    written = dataset.to_tfrecord(
+        out,
+        columns=column,
+        windows=windows,
+        one_hot=one_hot,
+        sequence_example=sequence_example,
+        compression=compression,
+        shards=shards,
+        overwrite=overwrite,
+    )
+    s.say(f"Wrote {path}" for path in written)

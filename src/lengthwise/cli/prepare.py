@@ -1,0 +1,168 @@
+"""`lengthwise prepare`: one command for each reader."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from lengthwise.cli import shared as s
+from lengthwise.dataset.dataset import Dataset
+from lengthwise.read.audio.reader import read_audio
+from lengthwise.read.text import read_text
+from lengthwise.read.tfrecord.reader import read_tfrecord
+from lengthwise.read.traces.reader import read_traces
+from lengthwise.report.describe import summary
+from lengthwise.signal.logmel import LogMel
+from lengthwise.store.reader import load
+
+prepare = Typer(help="Read raw files into a store.", no_args_is_help=True)
+
+
+def _prepare(read: Callable[..., Dataset], options: dict[str, Any]) -> None:
+    """`options` are a command's own, by name; most go to the reader as they are."""
+    if options.pop("skip_bad", False):
+        options["on_error"] = "skip"
+    if form := options.pop("form", None):
+        options["normalize"] = None if form.lower() == "none" else form.upper()
+    if options.get("vocab") and not Path(options["vocab"]).is_file():
+        vocabs = {
+            c.vocab.kind == "label": c.vocab for c in load(options["vocab"]).by_name.values() if c.vocab
+        }
+        if not vocabs:
+            raise ValueError(f"The store {options['vocab']} has no vocabulary.")
+        options["vocab"] = vocabs[min(vocabs)]
+        options |= {"label_vocab": vocabs[True]} if len(vocabs) > 1 else {}
+    dataset = read(options.pop("source"), progress=True, **options)
+    s.say(summary(dataset))
+
+
+@prepare.command()
+def text(
+    source: s.Source,
+    out: s.Out,
+    column: Annotated[
+        list[str] | None, Option(help="A table's column, by name or position from 0. Repeatable.")
+    ] = None,
+    label: Annotated[str | None, Option(help="A table's column of classes.")] = None,
+    separator: Annotated[str | None, Option(help="Also ends a row, as a line end does.")] = None,
+    min_length: Annotated[int, Option(help="Leave out, and count, rows with fewer tokens.")] = 0,
+    max_length: Annotated[int | None, Option(help="Leave out, and count, rows with more tokens.")] = None,
+    tokenizer: s.Tokenizer = "char",
+    vocab: s.VocabPath = None,
+    form: s.Form = None,
+    unknown: s.Unknown = False,
+    encoding: s.Encoding = "utf-8",
+    delimiter: s.Delimiter = None,
+    header: s.Header = None,
+    quoted: s.Quoted = None,
+    overwrite: s.Overwrite = False,
+    engine: s.Engine = "threads",
+    workers: s.Workers = None,
+) -> None:
+    """Lines of text, or columns of a CSV, TSV or JSON Lines file."""
+    options = dict(locals())
+    columns = list(map(s.name_or_position, column or [None]))
+    _prepare(
+        read_text,
+        options | {"column": columns if columns[1:] else columns[0], "label": s.name_or_position(label)},
+    )
+
+
+@prepare.command()
+def audio(
+    source: s.Source,
+    out: s.Out,
+    features: Annotated[
+        str | None, Option(help="Store log-mels: torchaudio, whisper, kaldi or librosa.")
+    ] = None,
+    n_mels: Annotated[int | None, Option(help="Mel bands; 80 by default.")] = None,
+    sample_rate: Annotated[
+        int | None, Option(help="Resample to this rate; for features, 16000 by default.")
+    ] = None,
+    dtype: Annotated[str, Option(help="'float32' or 'float16'.")] = "float32",
+    channel: Annotated[int | None, Option(help="Take this channel, from 0, instead of the mean.")] = None,
+    column: Annotated[
+        list[str] | None, Option(help="A manifest's column, as audio=NAME or text=2. Repeatable.")
+    ] = None,
+    root: Annotated[str | None, Option(help="The folder that a manifest's paths start from.")] = None,
+    pattern: s.PathPattern = None,
+    text: Annotated[bool, Option(help="Whether to read transcripts.")] = True,
+    tokenizer: s.Tokenizer = "char",
+    vocab: s.VocabPath = None,
+    form: s.Form = None,
+    unknown: s.Unknown = False,
+    encoding: s.Encoding = "utf-8",
+    delimiter: s.Delimiter = None,
+    header: s.Header = None,
+    quoted: s.Quoted = None,
+    skip_bad: s.SkipBad = False,
+    overwrite: s.Overwrite = False,
+    engine: s.Engine = "threads",
+    workers: s.Workers = None,
+) -> None:
+    """A speech corpus. After a kill, the same command carries on."""
+    options = dict(locals())
+    roles = s.pairs("--column", options.pop("column"), "text=sentence")
+    options["columns"] = {role: s.name_or_position(name) for role, name in roles.items()}
+    if options.pop("n_mels") or features:
+        options["features"] = LogMel(features or "torchaudio", n_mels or 80, sample_rate or 16000)  # type: ignore[arg-type]
+    _prepare(read_audio, options)
+
+
+@prepare.command()
+def traces(
+    source: s.Source,
+    out: s.Out,
+    rate: Annotated[float | None, Option(help="Samples a second; by default the recordings' own.")] = None,
+    pattern: s.PathPattern = None,
+    vocab: s.VocabPath = None,
+    one_hot: Annotated[bool, Option("--one-hot", help="Store labels one-hot.")] = False,
+    channels: Annotated[list[str] | None, Option("--channel", help="Keep this channel. Repeatable.")] = None,
+    time: Annotated[str | None, Option(help="The clock's column, by name or position from 0.")] = None,
+    clock: Annotated[bool, Option(help="Whether the tables have a clock.")] = True,
+    time_unit: Annotated[str | None, Option(help="'s', 'ms', 'us' or 'ns'.")] = None,
+    time_format: Annotated[str | None, Option(help="Of date text, as in '%d/%m/%Y %H:%M:%S'.")] = None,
+    keep_time: Annotated[bool, Option("--keep-time", help="Add the time as the last channel.")] = False,
+    source_rate: Annotated[float | None, Option(help="The rate of tables that have no clock.")] = None,
+    max_gap: Annotated[float | None, Option(help="A pause of more seconds ends a row.")] = None,
+    encoding: s.Encoding = "utf-8",
+    delimiter: s.Delimiter = None,
+    header: s.Header = None,
+    quoted: s.Quoted = None,
+    skip_bad: s.SkipBad = False,
+    overwrite: s.Overwrite = False,
+    engine: s.Engine = "threads",
+    workers: s.Workers = None,
+) -> None:
+    """Sensor recordings, aligned on one clock."""
+    options = dict(locals())
+    options["time"] = options.pop("clock") and s.name_or_position(time)
+    _prepare(read_traces, options)
+
+
+@prepare.command()
+def tfrecord(
+    source: s.Source,
+    out: s.Out,
+    decode: Annotated[
+        list[str] | None, Option(help="Read bytes as arrays, as image=float32,-1,10. Repeatable.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None, Option("--column", help="Read only this feature. Repeatable.")
+    ] = None,
+    raw: Annotated[bool, Option("--raw", help="Keep the records as bytes.")] = False,
+    skip_bad: s.SkipBad = False,
+    overwrite: s.Overwrite = False,
+    engine: s.Engine = "threads",
+    workers: s.Workers = None,
+) -> None:
+    """TFRecord files of Examples or SequenceExamples."""
+    options = dict(locals())
+    told = {
+        name: spec.split(",") for name, spec in s.pairs("--decode", decode, "image=float32,-1,10").items()
+    }
+    options["decode"] = {
+        name: (dtype, tuple(map(int, shape))) if shape else dtype for name, (dtype, *shape) in told.items()
+    }
+    _prepare(read_tfrecord, options)

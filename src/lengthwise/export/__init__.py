@@ -1,0 +1,1 @@
+"""Datasets out to the formats of other tools."""

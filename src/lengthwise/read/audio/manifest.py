@@ -1,0 +1,116 @@
+"""Clips from a table: NeMo, Common Voice, LJSpeech, or columns that the user names."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lengthwise.base.checks import brief, one_of
+from lengthwise.read import files
+from lengthwise.read.audio.clip import SUFFIXES, Clip, seconds
+from lengthwise.read.audio.locate import locator
+from lengthwise.read.faults import Faults
+from lengthwise.read.table.dialect import is_number
+from lengthwise.read.table.table import Table, TableOptions
+
+# The names that each role goes by, the likeliest first.
+ROLES = {
+    "audio": "audio_filepath audio_file audio_path wav_filename wav_path path file_name file_path audio wav file",
+    "text": "text sentence transcript transcription normalized_text wrd",
+    "id": "id utt_id utterance_id",
+    "speaker": "speaker speaker_id speaker_name client_id spk_id",
+    "label": "label class",
+    "start": "offset start start_time",
+    "end": "end end_time",
+    "duration": "duration",
+}
+_COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+
+
+def open_manifest(
+    path: Path, columns: Mapping[str, str | int], options: TableOptions
+) -> tuple[Table, dict[str, int]]:
+    """The table, and the position of each role that it has a column for."""
+    for role in columns:
+        one_of("A key of `columns`", role, ROLES)
+    told = [name for name in columns.values() if isinstance(name, str)]
+    table = Table(path, told or [*ROLES["audio"].split(), *ROLES["text"].split()[:4]], **options)
+    roles = {role: table.find(column) for role, column in columns.items()}
+    for role, names in ROLES.items():
+        found = [at for name in names.split() for at in table.matches(name) if at not in roles.values()]
+        if found:
+            roles.setdefault(role, found[0])
+    return table, roles
+
+
+def manifest_clips(
+    path: Path, columns: Mapping[str, str | int], root: Any, options: TableOptions, faults: Faults
+) -> Iterator[Clip]:
+    table, roles = open_manifest(path, columns, options)
+    faults.left_out.update(table.left_out)
+    rows = [pair for block in table.blocks() for pair in zip(block.places(), block.values())]
+    if not rows:
+        return
+    is_json = table.dialect is None
+    if not table.names:
+        roles = _guess_roles([row for _, row in rows], table.width) | roles
+    if "audio" not in roles and "id" in roles and not is_json:
+        roles["audio"] = roles["id"]
+    if "audio" not in roles:
+        raise ValueError(
+            f"{path} has no column of audio files. {table.describe()} Name it in `columns` (--column)."
+        )
+    keys = {role: table.names[at] if is_json else at for role, at in roles.items()}
+    if not is_json:
+        _read_numbers(
+            [row for _, row in rows],
+            set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"},
+        )
+    locate = locator(
+        [name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root
+    )
+    for where, row in rows:
+        try:
+            yield _clip(where, row, keys, table.names, locate)
+        except ValueError as error:
+            faults.add(error)
+
+
+def _guess_roles(rows: list[dict[Any, str]], width: int) -> dict[str, int]:
+    """With no header, the file comes first, and the text is the longer of the next two (LJSpeech's normalised one)."""
+    audio = next((at for at in range(width) if files.suffix(rows[0][at]) in SUFFIXES), 0)
+    others = [at for at in range(width) if at != audio][:2]
+    sizes = {at: sum(len(row[at]) for row in rows if not is_number(row[at])) for at in reversed(others)}
+    return {"audio": audio} | ({"text": max(sizes, key=sizes.__getitem__)} if sizes else {})
+
+
+def _read_numbers(rows: list[dict[Any, Any]], columns: set[int]) -> None:
+    for at in columns:
+        if all(_COUNT.fullmatch(row[at]) for row in rows):
+            for row in rows:
+                row[at] = float(row[at]) if "." in row[at] else int(row[at])
+
+
+def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[str, ...], locate: Any) -> Clip:
+    given = {role: row.get(key) for role, key in keys.items()}
+    for role in ("audio", "text"):
+        if role in given and (not isinstance(given[role], str) or (role == "audio" and not given[role])):
+            raise ValueError(f"{where}: its {role} is {brief(given[role])}, where text was expected.")
+    fields = {"id": os.path.splitext(given["audio"].replace("\\", "/").rpartition("/")[2])[0]}  # noqa: PTH122
+    fields = {"id": given["audio"]} if files.suffix(given["audio"]) not in SUFFIXES else fields
+    for key, value in row.items():
+        name = key if isinstance(key, str) else names[key] if names else f"column_{key}"
+        if name and key not in (keys["audio"], keys.get("text"), keys.get("id"), keys.get("label")):
+            fields[f"manifest_{name}" if name in ("audio", "text", "id", "label") else name] = value
+    fields |= {role: given[role] for role in ("text", "label") if role in given}
+    fields |= {role: str(given[role]) for role in ("id", "speaker") if given.get(role) is not None}
+    times = {
+        role: given.get(role) for role in ("start", "end", "duration") if given.get(role) not in (None, "")
+    }
+    # A duration alone only describes the file, and is often wrong.
+    start = seconds(times["start"], "the start", where) if "start" in times else 0.0
+    end = seconds(times["end"], "the end", where) if "end" in times else None
+    if end is None and times.keys() >= {"start", "duration"}:
+        end = start + seconds(times["duration"], "the duration", where)
+    return Clip(locate(given["audio"]), fields, where, start, end)

@@ -1,0 +1,112 @@
+"""Read TFRecord files into one column per feature."""
+
+import glob
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.base.checks import as_list, listed
+from lengthwise.dataset import arrays
+from lengthwise.dataset.dataset import Dataset, of_arrays
+from lengthwise.read import files
+from lengthwise.read.faults import Faults, OnError
+from lengthwise.read.runner import RunOptions, run
+from lengthwise.read.tfrecord import framing, schema
+from lengthwise.read.tfrecord.columns import Malformed, columns_of
+from lengthwise.read.tfrecord.source import Records, blocks_of
+
+Task = tuple[Records, dict[str, schema.Spec] | None] | ValueError
+
+
+def read_tfrecord(
+    path: files.Paths,
+    decode: Mapping[str, Any] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    raw: bool = False,
+    on_error: OnError = "raise",
+    **options: Unpack[RunOptions],
+) -> Dataset:
+    """Read `Example` or `SequenceExample` records, plain, GZIP or ZLIB, with both CRCs checked.
+
+    A feature with one value in every record is a scalar column; any other is a sequence, empty where it is
+    missing. `decode={"x": ("float32", (-1, 10))}` reads raw bytes, or a flat list, as arrays. `raw` gives
+    the records themselves, in the column `record`.
+    """
+    specs = {name: schema.Spec.of(name, given) for name, given in (decode or {}).items()}
+    shards = shards_of(Path(path)) if isinstance(path, str | PathLike) and not Path(path).exists() else []
+    if shards and len(shards) != int(shards[0].name.rpartition("-")[2]):
+        raise FileNotFoundError(
+            f"{path}: the shards {listed([each.name for each in shards], 5)} are not one whole set."
+        )
+    paths = shards or files.files_in(path)
+
+    def check(found: list[str]) -> None:
+        if absent := [name for name in (*specs, *as_list(columns)) if name not in found]:
+            raise ValueError(f"{files.named(paths)} has no feature {listed(absent)}. It has {listed(found)}.")
+
+    Faults(on_error, "records")
+    read = _Parse(specs, as_list(columns), raw, on_error)
+    return run(read, _tasks(paths), source=files.named(paths), check=check, **options)
+
+
+def shards_of(path: Path) -> list[Path]:
+    """The files `path-00000-of-00004` and so on."""
+    found = path.parent.glob(f"{glob.escape(path.name)}-*-of-*")
+    return sorted(each for each in found if re.fullmatch(r"-\d{5,}-of-\d{5,}", each.name[len(path.name) :]))
+
+
+def own_specs(first: Records) -> dict[str, schema.Spec] | None:
+    return schema.find(first.data[first.spans[0, 0] : first.spans[0, 1]])
+
+
+def _tasks(paths: list[Path]) -> Iterator[Task]:
+    for path in paths:
+        try:
+            for number, block in enumerate(blocks_of(path)):
+                if not number:
+                    specs = own_specs(block)
+                yield block, specs
+        except ValueError as error:
+            yield error  # in its turn, so that the first fault in the file is the one reported
+
+
+@dataclass(frozen=True)
+class _Parse:
+    specs: dict[str, schema.Spec]
+    only: list[str]
+    raw: bool
+    on_error: OnError
+
+    def __call__(self, task: Task) -> Dataset:
+        if isinstance(task, ValueError):
+            faults = Faults(self.on_error, "ends of files")
+            faults.add(task)
+            return Dataset({}, faults.left_out, faults.skipped)
+        (block, own), faults = task, Faults(self.on_error, "records")
+        bad, cause = ~framing.intact(block.data, block.spans), "the record's CRC is wrong, so it is damaged."
+        while True:
+            for record in np.flatnonzero(bad):
+                faults.add(f"{block.where(record)}: {cause}")
+            block = block._replace(spans=block.spans[~bad]) if bad.any() else block
+            try:
+                return of_arrays(self._columns(block, own), faults.left_out, faults.skipped)
+            except Malformed as found:
+                bad, cause = (
+                    found.args[0],
+                    "the record is not an Example or a SequenceExample. raw=True gives its bytes.",
+                )
+
+    def _columns(self, block: Records, own: dict[str, schema.Spec] | None) -> dict[str, Any]:
+        if not len(block.spans):
+            return {}
+        if self.raw:  # every other string lies between two records
+            both = arrays.binaries(block.data, block.spans.ravel(), pa.large_binary())
+            return {"record": both.take(arrays.from_numpy(np.arange(0, len(both), 2)))}
+        return columns_of(block, (own or {}) | self.specs, own is not None, self.only)

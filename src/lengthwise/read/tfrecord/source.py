@@ -1,0 +1,88 @@
+"""Cut a TFRecord file, plain or compressed, into blocks of whole records."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from lengthwise.base import limits
+from lengthwise.read import files
+from lengthwise.read.tfrecord import framing
+
+_CHUNK_BYTES = 2 << 20
+_BLOCK_RECORDS = 16384
+
+
+class Records(NamedTuple):
+    path: str
+    offset: int  # of `data` in the file, once unpacked
+    data: np.ndarray
+    spans: np.ndarray  # (records, 2)
+
+    def where(self, record: int) -> str:
+        return f"{self.path}, offset {self.offset + self.spans[record, 0] - framing.HEADER}"
+
+
+class _Zlib:
+    """Reads a ZLIB stream as `gzip.open` reads its own kind."""
+
+    def __init__(self, raw: BinaryIO) -> None:
+        self._raw, self._state = raw, zlib.decompressobj()
+
+    def read(self, size: int) -> bytes:
+        while not self._state.eof:
+            packed = self._state.unconsumed_tail or self._raw.read(1 << 16)
+            if data := self._state.decompress(packed, size):
+                return data
+            if not packed:
+                raise EOFError("it ends too soon")
+        if self._state.unused_data or self._raw.read(1):
+            raise EOFError("other bytes follow its end")
+        return b""
+
+
+def _unpacker(path: Path) -> files.Unpacker:
+    with path.open("rb") as file:
+        head = file.read(framing.HEADER)
+    # A plain file may start with the magic bytes of either kind, so its CRC is asked first.
+    verdict = framing.find_records(
+        np.frombuffer(head, np.uint8), 0, limits.RECORD_BYTES, np.empty((1, 2), np.int64)
+    )[2]
+    if len(head) < framing.HEADER or verdict == framing.BAD_LENGTH:
+        if head.startswith(b"\x1f\x8b\x08"):
+            return gzip.open
+        if len(head) > 2 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31:
+            return _Zlib
+    return lambda raw: raw
+
+
+def blocks_of(path: Path) -> Iterator[Records]:
+    """Raises where the framing breaks, since nothing after that can be found."""
+    held: list[bytes] = []
+    offset = size = needed = 0
+    for chunk in files.chunks(path, _CHUNK_BYTES, _unpacker(path)):
+        held.append(chunk)
+        size += len(chunk)
+        if size < needed:
+            continue
+        joined = b"".join(held)
+        data, at, verdict = np.frombuffer(joined, np.uint8), 0, framing.FULL
+        while verdict == framing.FULL:
+            spans = np.empty((_BLOCK_RECORDS, 2), np.int64)
+            count, at, verdict, needed = framing.find_records(data, at, limits.RECORD_BYTES, spans)
+            if count:
+                yield Records(str(path), offset, data, spans[:count])
+        if verdict == framing.BAD_LENGTH:
+            raise ValueError(
+                f"{path}, offset {offset + at}: the length's CRC is wrong. It is damaged, or no TFRecord."
+            )
+        if verdict == framing.TOO_LONG:
+            raise ValueError(
+                f"{path}, offset {offset + at}: the record is over the limit of {limits.RECORD_BYTES >> 20} MiB."
+            )
+        held, offset, size = [joined[at:]], offset + at, len(joined) - at
+    if size:
+        raise ValueError(f"{path}, offset {offset}: the file ends inside a record. Copy it again.")

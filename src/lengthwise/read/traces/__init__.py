@@ -1,0 +1,1 @@
+"""Sensor recordings: find their files, read each into streams, and align those on one clock."""

@@ -1,0 +1,75 @@
+"""Group the files of a folder into recordings, and take their labels from their paths."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from lengthwise.read import files
+from lengthwise.read.faults import Faults
+from lengthwise.read.paths import Found, Pattern, class_folder, found_in
+
+SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".dat", ".out", ".ts")
+_NOTES = re.compile(r"(metadata|annotations?|labels?|notes?|info)\.\w+", re.IGNORECASE)
+_SENSORS = (
+    r"(?:total|linear)?[ _]?acc(?:el(?:erometer|eration)?)?|gyr(?:o(?:scope)?)?|mag(?:n|netometer|netic(?:[ _]?field)?)?"
+    r"|gravity|orientation|baro(?:meter)?|compass|quaternion|heart[ _]?rate|ppg|ecg|emg|eda|bvp"
+)
+_SENSOR = re.compile(rf"(?<![a-z])(?:{_SENSORS})(?:uncalibrated)?(?![a-z])", re.IGNORECASE)
+_RATE = re.compile(r"[\d.]+ ?hz", re.IGNORECASE)
+
+
+class Recording(NamedTuple):
+    name: str
+    fields: dict[str, str]
+    parts: list[tuple[str, str]]  # the sensor (or "") and path of each file
+
+
+def recordings_in(roots: list[Path], pattern: Pattern | None, faults: Faults) -> list[Recording]:
+    groups: dict[object, list[tuple[Found, str, dict[str, str]]]] = {}
+    for file in _data_files(roots, pattern, faults.left_out):
+        try:
+            fields = pattern.fields(file) if pattern else {}
+        except ValueError as error:
+            faults.add(error)
+            continue
+        sensor, key = _sensor_and_key(file, fields)
+        groups.setdefault(key, []).append((file, sensor, fields))
+    recordings = []
+    joined = any(len(group) > 1 for group in groups.values())
+    for group in groups.values():
+        file, _, fields = group[0]
+        folder = class_folder(file.name)
+        fields = {name: value for name, value in fields.items() if name != "sensor"}
+        parts = [(sensor if joined else "", each.path) for each, sensor, _ in group]
+        recordings.append(Recording(file.name, ({"label": folder} if folder else {}) | fields, parts))
+    return recordings
+
+
+def _data_files(roots: list[Path], pattern: Pattern | None, left_out: Counter[str]) -> list[Found]:
+    named = {str(root.absolute()) for root in roots}
+    found = list(found_in(roots))
+    data = [file for file in found if file.path in named or _is_data(file.name.rpartition("/")[2])]
+    # What lies beside the class folders has no class, and is about the data.
+    if pattern is None and any(class_folder(file.name) for file in data):
+        data = [file for file in data if class_folder(file.name) or file.path in named]
+    left_out["files that are not traces"] += len(found) - len(data)
+    if not data:
+        raise ValueError(f"There are no trace files ({', '.join(SUFFIXES)}) in {files.named(roots)}")
+    return data
+
+
+def _is_data(name: str) -> bool:
+    return files.suffix(name) in SUFFIXES and not _NOTES.fullmatch(name)
+
+
+def _sensor_and_key(file: Found, fields: dict[str, str]) -> tuple[str, object]:
+    """The sensor that a file holds, and what it shares with the other files of its recording."""
+    found = _SENSOR.search(file.name.rpartition("/")[2])
+    sensor = fields.get("sensor") or (found[0] if found else "")
+    if "recording" in fields:
+        return sensor.lower(), tuple(value for field, value in fields.items() if field != "sensor")
+    if not sensor:
+        return "", file.path
+    before, _, after = file.path.rpartition(sensor)
+    return sensor.lower(), (before, _RATE.sub("", after).lower())

@@ -1,0 +1,1 @@
+"""Signal features and batch transforms: plain functions of arrays."""

@@ -1,0 +1,27 @@
+"""Find a column and its lengths in a batch."""
+
+from typing import Any
+
+import numpy as np
+
+from lengthwise.base.checks import listed
+
+
+def features_of(batch: dict[str, Any], column: str) -> tuple[np.ndarray, np.ndarray]:
+    """(B, T, ...) and (B,). Without lengths, as for windows, every row is full."""
+    if column not in batch or np.ndim(batch[column]) < 2:
+        raise ValueError(f"The batch has no sequences {column!r}. Its keys are {listed(batch)}.")
+    values = np.require(batch[column], requirements="CW")
+    lengths = batch.get(f"{column}_lengths")
+    if lengths is None:
+        return values, np.full(len(values), values.shape[1])
+    lengths = np.asarray(lengths)
+    if (
+        lengths.shape != values.shape[:1]
+        or lengths.min(initial=0) < 0
+        or lengths.max(initial=0) > values.shape[1]
+    ):
+        raise ValueError(
+            f"'{column}_lengths' do not fit the shape {values.shape}. A transform must update them."
+        )
+    return values, lengths

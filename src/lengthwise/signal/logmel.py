@@ -1,0 +1,220 @@
+"""Log-mel features, computed in blocks of frames that fit the processor's cache."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from lengthwise.base.checks import one_of, optional, whole
+from lengthwise.base.jit import float_kernel
+from lengthwise.dataset.dataset import Dataset
+from lengthwise.signal import mel
+from lengthwise.signal.batches import features_of
+
+_BLOCK_VALUES = 1 << 15
+_PRE_EMPHASIS = 0.97
+
+
+@dataclass(frozen=True)
+class LogMel:
+    """Called on mono samples in [-1, 1], gives (T, n_mels) float32, as the library named by `style` does.
+
+    Windows are 25 ms and hops 10 ms unless given, in samples. `normalize` gives each waveform zero mean and
+    unit variance first.
+
+    >>> LogMel()(np.zeros(16000)).shape, LogMel("kaldi")(np.zeros(16000)).shape
+    ((101, 80), (98, 80))
+    """
+
+    style: Literal["torchaudio", "whisper", "kaldi", "librosa"] = "torchaudio"
+    n_mels: int = 80
+    sample_rate: int = 16000
+    _: KW_ONLY
+    win_length: Any = None
+    hop_length: Any = None
+    n_fft: Any = None
+    window: Any = None  # "hann", "hamming", "blackman", "rectangular" or "povey"
+    f_min: Any = None
+    f_max: Any = None
+    log: Any = None  # "ln", "log10", "db", "log1p", "whisper" or "none"
+    floor: Any = None  # the least power that goes into the log
+    gain: float = 1.0  # Kaldi's own programs see samples times 32768
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("style", self.style, ("torchaudio", "whisper", "kaldi", "librosa"))
+        kaldi, rate = self.style == "kaldi", whole("sample_rate", self.sample_rate)
+
+        def settle(name: str, default: Any, is_whole: bool = False) -> None:
+            value = default if getattr(self, name) is None else getattr(self, name)
+            object.__setattr__(self, name, whole(name, value) if is_whole else value)
+
+        settle("sample_rate", None, True)
+        settle("n_mels", None, True)
+        settle("win_length", self.n_fft if self.n_fft and not kaldi else rate // 40, True)
+        settle("hop_length", rate // 100, True)
+        settle("n_fft", 1 << (self.win_length - 1).bit_length() if kaldi else self.win_length, True)
+        settle("window", "povey" if kaldi else "hann")
+        settle("f_min", 20 if kaldi else 0)
+        settle("f_max", rate / 2)
+        settle("log", "whisper" if self.style == "whisper" else "ln")
+        settle("floor", 2.0**-23 if kaldi else 1e-10)
+        whole("n_fft", self.n_fft, self.win_length)
+        one_of("window", self.window, ("hann", "hamming", "blackman", "rectangular", "povey"))
+        one_of("log", self.log, ("ln", "log10", "db", "log1p", "whisper", "none"))
+        if not (0 <= self.f_min < self.f_max <= rate / 2 and self.floor > 0):
+            raise ValueError(f"Need 0 <= f_min < f_max <= {rate / 2:g} and floor > 0, got {self}")
+
+    @classmethod
+    def of(cls, dataset: Dataset, column: str = "audio") -> "LogMel":
+        """The features that a dataset was prepared with, to compute the same ones at inference."""
+        if "features" not in dataset.settings(column):
+            raise ValueError(f"Column {column!r} was not read with `features`.")
+        return cls(**dataset.settings(column)["features"])
+
+    def on(self, column: str = "audio") -> "_InLoader":
+        """A transform that turns a batch's samples into features, and its lengths into frames."""
+        return _InLoader(self, column)
+
+    def frames(self, samples: Any) -> Any:
+        """The number of frames for a number of samples."""
+        if self.style == "kaldi":
+            return np.maximum((samples - self.win_length) // self.hop_length + 1, 0)
+        return ((samples - self.n_fft % 2) // self.hop_length + (self.style != "whisper")) * (samples > 0)
+
+    @cached_property
+    def _tables(self) -> tuple[Any, ...]:
+        bank = mel.filter_bank(self.style, self.n_mels, self.n_fft, self.sample_rate, self.f_min, self.f_max)
+        bands, bins = np.nonzero(bank)
+        sparse = (
+            np.searchsorted(bands, np.arange(self.n_mels + 1)),
+            bins,
+            bank[bands, bins].astype(np.float32),
+        )
+        return (mel.window(self.window, self.win_length) * self.gain).astype(np.float32), sparse
+
+    def __call__(self, samples: Any) -> np.ndarray:
+        samples = np.asarray(samples)
+        if samples.ndim != 1 or samples.dtype.kind != "f":
+            raise ValueError(
+                f"Give mono samples as floats of shape (T,), not {samples.dtype} {samples.shape}."
+            )
+        out = np.empty((int(self.frames(len(samples))), self.n_mels), np.float32)
+        self._fill(samples, out)
+        return out
+
+    def _fill(self, samples: np.ndarray, out: np.ndarray) -> None:
+        if not len(out):
+            return
+        rfft = optional("scipy.fft", "audio").rfft
+        samples = np.require(samples, np.float32, "CW")
+        if self.normalize:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
+        (window, bank), kaldi = self._tables, self.style == "kaldi"
+        margin = 0 if kaldi else (self.n_fft - self.win_length) // 2 - self.n_fft // 2
+        floor = np.float32(0 if self.log in ("log1p", "none") else self.floor)
+        block = np.empty((min(_BLOCK_VALUES // self.n_fft // 16 * 16 or 8, len(out)), self.n_fft), np.float32)
+        for first in range(0, len(out), len(block)):
+            rows = out[first : first + len(block)]
+            frames = block[: len(rows)]
+            start = first * self.hop_length + margin
+            _cut_frames(samples, start, self.hop_length, window, self.style != "librosa", kaldi, frames)
+            _mel_power(rfft(frames).view(np.float32), *bank, floor, rows)
+        if self.log == "none":
+            return
+        (np.log1p if self.log == "log1p" else np.log)(out, out=out)
+        if self.log in ("log10", "db", "whisper"):
+            out *= np.float32((10 if self.log == "db" else 1) / np.log(10))
+        if self.log == "whisper":
+            np.maximum(out, out.max() - 8, out=out)
+            out += 4
+            out /= 4
+
+
+@float_kernel
+def _cut_frames(
+    samples: np.ndarray, start: int, hop: int, window: np.ndarray, reflect: bool, kaldi: bool, out: np.ndarray
+) -> None:
+    """Windowed frames, zero-padded on the right: where the zeros stand changes only the phase."""
+    size, count = len(window), len(samples)
+    edge = np.empty(size, np.float32)
+    for number in range(len(out)):
+        first, row = start + number * hop, out[number]
+        frame = samples[max(first, 0) : max(first + size, 0)]
+        if len(frame) < size:
+            period = max(2 * count - 2, 1)
+            for at in range(size):
+                place = (first + at) % period
+                inside = reflect or 0 <= first + at < count
+                edge[at] = samples[min(place, period - place)] if inside else 0
+            frame = edge
+        if kaldi:
+            total = np.float32(0)
+            for at in range(size):
+                total += frame[at]
+            mean, keep = total / np.float32(size), np.float32(_PRE_EMPHASIS)
+            row[0] = (frame[0] - mean) * (1 - keep) * window[0]
+            for at in range(size - 1):
+                row[at + 1] = (frame[at + 1] - mean - keep * (frame[at] - mean)) * window[at + 1]
+        else:
+            for at in range(size):
+                row[at] = frame[at] * window[at]
+        row[size:] = 0
+
+
+@float_kernel
+def _mel_power(
+    spectra: np.ndarray,
+    edges: np.ndarray,
+    bins: np.ndarray,
+    weights: np.ndarray,
+    floor: float,
+    out: np.ndarray,
+) -> None:  # (frames, 2 x bins), the sparse bank, (frames, n_mels)
+    # With the frames innermost, the sum for a band vectorises however few bins it has.
+    count = len(spectra)
+    power, total = np.empty((spectra.shape[1] // 2, count), np.float32), np.empty(count, np.float32)
+    for frame in range(count):
+        for at in range(len(power)):
+            power[at, frame] = spectra[frame, 2 * at] ** 2 + spectra[frame, 2 * at + 1] ** 2
+    for band in range(out.shape[1]):
+        total[:] = 0
+        for entry in range(edges[band], edges[band + 1]):
+            weight, row = weights[entry], power[bins[entry]]
+            for frame in range(count):
+                total[frame] += weight * row[frame]
+        for frame in range(count):
+            out[frame, band] = floor if total[frame] < floor else total[frame]
+
+
+@dataclass(frozen=True)
+class _InLoader:
+    features: LogMel
+    column: str
+
+    def check(self, dataset: Dataset) -> None:
+        """The loader calls this once."""
+        rate = dataset.settings(self.column).get("sample_rate") if self.column in dataset.columns else None
+        if rate not in (None, self.features.sample_rate):
+            raise ValueError(f"Column {self.column!r} is at {rate} Hz. Pass sample_rate={rate} to LogMel.")
+
+    def __call__(self, batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
+        samples, lengths = features_of(batch, self.column)
+        if samples.ndim != 2 or samples.dtype.kind != "f":
+            raise ValueError(
+                f"{self.column!r} must be float samples (B, T), not {samples.dtype} {samples.shape}."
+            )
+        frames = self.features.frames(lengths).astype(lengths.dtype)
+        out = np.empty(
+            (len(samples), int(self.features.frames(samples.shape[1])), self.features.n_mels), np.float32
+        )
+        for row, length, count, target in zip(samples, lengths, frames, out):
+            if length and not count:
+                raise ValueError(
+                    f"A row of {length} samples is too short for one frame. Leave it out with `select`."
+                )
+            self.features._fill(row[:length], target[:count])
+            target[count:] = 0
+        changed = {f"{self.column}_lengths": frames, f"host_{self.column}_lengths": frames.tolist()}
+        return batch | {self.column: out} | {key: value for key, value in changed.items() if key in batch}

@@ -1,0 +1,98 @@
+"""Give each channel zero mean and unit variance, by the statistics of a dataset."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lengthwise.base.checks import cores
+from lengthwise.base.jit import float_kernel
+from lengthwise.base.threads import on_threads
+from lengthwise.dataset import arrays
+from lengthwise.dataset.dataset import Dataset
+from lengthwise.signal.batches import features_of
+
+_LANES = 64  # few channels are repeated to at least this many, so that the loops vectorise
+
+
+class Normalize:
+    """A transform that scales a column by its `mean` and `std` in `dataset`, which should be the training side.
+
+    Padding is not in the statistics and stays 0. `key` is the batch key, where it is not the column's name.
+    """
+
+    def __init__(self, dataset: Dataset, column: str | None = None, *, key: str | None = None) -> None:
+        source = dataset.sequence(column)
+        column = next(name for name in dataset.columns if dataset.column(name) is source)
+        self.key, width = key or column, math.prod(source.shape)
+        parts = [
+            each for each in on_threads(_moments, Dataset({"x": source}).pieces(1 << 20), cores()) if each[0]
+        ]
+        if not parts:
+            raise ValueError(f"Column {column!r} has no values to take statistics from.")
+        counts, means, squares = (np.array(each, np.float64).reshape(len(parts), -1) for each in zip(*parts))
+        mean = (counts * means).sum(axis=0) / counts.sum()
+        std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0).clip(min=0) / counts.sum())
+        if not np.isfinite(std).all():
+            raise ValueError(
+                f"Column {column!r}, channel {np.isfinite(std).argmin()} of {width}: not all is finite."
+            )
+        constant = std <= 1e-12 * np.abs(mean)
+        self.mean, self.std = mean.reshape(source.shape), np.where(constant, 1, std).reshape(source.shape)
+
+    def __call__(self, batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
+        given, lengths = features_of(batch, self.key)
+        if given.shape[2:] != np.shape(self.mean):
+            raise ValueError(
+                f"{self.key!r} has steps of shape {given.shape[2:]}, and the statistics {self.mean.shape}."
+            )
+        values, width = _computable(given), np.size(self.mean)
+        mean, scale = (_tiled(each).astype(values.dtype) for each in (self.mean, 1 / self.std))
+        _scale(
+            values.reshape(len(values), values.shape[1] * width),
+            lengths.astype(np.int64) * width,
+            mean,
+            scale,
+        )
+        return batch | {
+            self.key: values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values
+        }
+
+
+def _computable(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype in (np.float32, np.float64) else values.astype(np.float32)
+
+
+def _tiled(per_channel: np.ndarray) -> np.ndarray:
+    return np.tile(np.ravel(per_channel), math.lcm(np.size(per_channel), _LANES) // np.size(per_channel))
+
+
+def _moments(piece: Dataset) -> tuple[int, Any, Any]:
+    """The number of steps, and each channel's mean and summed squared distance from it."""
+    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(piece.column("x").data))[0]))
+    if not len(values):
+        return 0, 0, 0
+    shift = _tiled(values[0]).astype(np.float64)  # keeps the sums small where the mean is large
+    totals = np.zeros((2, len(shift)))
+    _add_up(values.ravel(), shift, totals[0], totals[1])
+    sums, squares = totals.reshape(2, -1, values[0].size).sum(axis=1)
+    return len(values), np.ravel(values[0]) + sums / len(values), squares - sums**2 / len(values)
+
+
+@float_kernel
+def _add_up(values: np.ndarray, shift: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
+    for start in range(0, len(values), len(shift)):
+        part = values[start : start + len(shift)]
+        for at in range(len(part)):
+            distance = part[at] - shift[at]
+            sums[at] += distance
+            squares[at] += distance * distance
+
+
+@float_kernel
+def _scale(values: np.ndarray, sizes: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> None:
+    for b in range(len(values)):
+        for start in range(0, sizes[b], len(mean)):
+            part = values[b, start : min(start + len(mean), sizes[b])]
+            for at in range(len(part)):
+                part[at] = (part[at] - mean[at]) * scale[at]
