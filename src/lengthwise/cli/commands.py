@@ -47,18 +47,14 @@ def plan(
     store: s.Store,
     max_tokens: Annotated[list[int] | None, Option(help="A budget to try. Repeatable.")] = None,
     batch_size: Annotated[list[int] | None, Option(help="A batch size to try. Repeatable.")] = None,
-    column: Annotated[
-        list[str] | None, Option(help="Group on this column; by default on all. Repeatable.")
-    ] = None,
+    column: Annotated[list[str] | None, Option(help="Group on this column; by default on all. Repeatable.")] = None,
     world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
     max_shapes: Annotated[int | None, Option(help="At most so many batch shapes.")] = None,
     plot: Annotated[Path | None, Option(help="Draw a picture into this file (.png, .svg or .pdf).")] = None,
 ) -> None:
     """Compare orders and budgets, from the lengths alone."""
     dataset = reader.load(store)
-    columns = (
-        column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
-    )
+    columns = column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
     choices = compare.compare(
         dataset,
         columns,
@@ -78,16 +74,12 @@ def export(
     store: s.Store,
     out: Annotated[Path, Argument(help="The TFRecord file, or the start of its shards' names.")],
     column: Annotated[list[str] | None, Option(help="Write only this column. Repeatable.")] = None,
-    window: Annotated[
-        int | None, Option(help="Write windows of this size, of the first sequence column.")
-    ] = None,
+    window: Annotated[int | None, Option(help="Write windows of this size, of the first sequence column.")] = None,
     step: Annotated[int | None, Option(help="Samples between windows; by default their size.")] = None,
     pad_last: Annotated[bool, Option("--pad-last", help="Pad each row's last window.")] = False,
     drop_short: Annotated[bool, Option("--drop-short", help="Leave out rows shorter than a window.")] = False,
     one_hot: Annotated[list[str] | None, Option(help="Write this label column one-hot.")] = None,
-    sequence_example: Annotated[
-        bool, Option("--sequence-example", help="Write sequences as feature lists.")
-    ] = False,
+    sequence_example: Annotated[bool, Option("--sequence-example", help="Write sequences as feature lists.")] = False,
     compression: Annotated[str | None, Option(help="'GZIP' or 'ZLIB'.")] = None,
     shards: Annotated[int | None, Option(help="Write so many files.")] = None,
     overwrite: s.Overwrite = False,
@@ -98,11 +90,7 @@ def export(
         names = column or dataset.columns
         name = next((name for name in names if dataset.column(name).is_sequence), names[0])
         windows = Windows(name, window, step, pad_last=pad_last, drop_short=drop_short)
-        s.say(
-            f"Left out: {count:,} {reason}"
-            for reason, count in windows.bind(dataset).left_out.items()
-            if count
-        )
+        s.say(f"Left out: {count:,} {reason}" for reason, count in windows.bind(dataset).left_out.items() if count)
     written = dataset.to_tfrecord(
         out,
         columns=column,

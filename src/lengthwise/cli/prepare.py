@@ -26,9 +26,7 @@ def _prepare(read: Callable[..., Dataset], options: dict[str, Any]) -> None:
     if form := options.pop("form", None):
         options["normalize"] = None if form.lower() == "none" else form.upper()
     if options.get("vocab") and not Path(options["vocab"]).is_file():
-        vocabs = {
-            c.vocab.kind == "label": c.vocab for c in load(options["vocab"]).by_name.values() if c.vocab
-        }
+        vocabs = {c.vocab.kind == "label": c.vocab for c in load(options["vocab"]).by_name.values() if c.vocab}
         if not vocabs:
             raise ValueError(f"The store {options['vocab']} has no vocabulary.")
         options["vocab"] = vocabs[min(vocabs)]
@@ -73,13 +71,9 @@ def text(
 def audio(
     source: s.Source,
     out: s.Out,
-    features: Annotated[
-        str | None, Option(help="Store log-mels: torchaudio, whisper, kaldi or librosa.")
-    ] = None,
+    features: Annotated[str | None, Option(help="Store log-mels: torchaudio, whisper, kaldi or librosa.")] = None,
     n_mels: Annotated[int | None, Option(help="Mel bands; 80 by default.")] = None,
-    sample_rate: Annotated[
-        int | None, Option(help="Resample to this rate; for features, 16000 by default.")
-    ] = None,
+    sample_rate: Annotated[int | None, Option(help="Resample to this rate; for features, 16000 by default.")] = None,
     dtype: Annotated[str, Option(help="'float32' or 'float16'.")] = "float32",
     channel: Annotated[int | None, Option(help="Take this channel, from 0, instead of the mean.")] = None,
     column: Annotated[
@@ -148,9 +142,7 @@ def tfrecord(
     decode: Annotated[
         list[str] | None, Option(help="Read bytes as arrays, as image=float32,-1,10. Repeatable.")
     ] = None,
-    columns: Annotated[
-        list[str] | None, Option("--column", help="Read only this feature. Repeatable.")
-    ] = None,
+    columns: Annotated[list[str] | None, Option("--column", help="Read only this feature. Repeatable.")] = None,
     raw: Annotated[bool, Option("--raw", help="Keep the records as bytes.")] = False,
     skip_bad: s.SkipBad = False,
     overwrite: s.Overwrite = False,
@@ -159,9 +151,7 @@ def tfrecord(
 ) -> None:
     """TFRecord files of Examples or SequenceExamples."""
     options = dict(locals())
-    told = {
-        name: spec.split(",") for name, spec in s.pairs("--decode", decode, "image=float32,-1,10").items()
-    }
+    told = {name: spec.split(",") for name, spec in s.pairs("--decode", decode, "image=float32,-1,10").items()}
     options["decode"] = {
         name: (dtype, tuple(map(int, shape))) if shape else dtype for name, (dtype, *shape) in told.items()
     }

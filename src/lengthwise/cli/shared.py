@@ -16,18 +16,12 @@ Engine = Annotated[str, Option(help="'threads' or 'ray'.")]
 Workers = Annotated[int | None, Option(help="Tasks at a time; by default one per core.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out bad input and list it, instead of stopping.")]
 Encoding = Annotated[str, Option(help="Of text files.")]
-Delimiter = Annotated[
-    str | None, Option(help="Between the cells of a table; by default found from the file.")
-]
+Delimiter = Annotated[str | None, Option(help="Between the cells of a table; by default found from the file.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether a table has a header line.")]
-Quoted = Annotated[
-    bool | None, Option("--quoted/--no-quoted", help="Whether quotes in a table enclose cells.")
-]
+Quoted = Annotated[bool | None, Option("--quoted/--no-quoted", help="Whether quotes in a table enclose cells.")]
 Tokenizer = Annotated[str, Option(help="'char', 'byte', a tokenizer.json or a Hugging Face model.")]
 VocabPath = Annotated[str | None, Option("--vocab", help="Reuse the vocabulary of this store or saved file.")]
-Form = Annotated[
-    str | None, Option("--normalize", help="'NFC' (the default), 'NFD' for jamo, 'NFKC' or 'none'.")
-]
+Form = Annotated[str | None, Option("--normalize", help="'NFC' (the default), 'NFD' for jamo, 'NFKC' or 'none'.")]
 Unknown = Annotated[bool, Option("--unknown", help="Give tokens that the vocabulary lacks one shared id.")]
 PathPattern = Annotated[str | None, Option(help="Fields in each path, as in '{label}_{subject}_*'.")]
 

@@ -117,9 +117,7 @@ def steps_of(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def whole_array(data: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(data, pa.Array):
         return data
-    return (
-        data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
-    )
+    return data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
 
 
 def first_true(flags: pa.Array | pa.ChunkedArray) -> int:
@@ -136,9 +134,7 @@ def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     firsts = starts_of([len(chunk) for chunk in chunks])
     cuts = np.searchsorted(rising, firsts)
     used = np.flatnonzero(np.diff(cuts))
-    found = pa.concat_arrays(
-        [chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used]
-    )
+    found = pa.concat_arrays([chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used])
     return found if order is None else found.take(from_numpy(np.argsort(order)))
 
 
@@ -237,9 +233,7 @@ def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Arra
     dtype = common_dtype({array.dtype for array in typed}, name)
     if not typed[0].ndim:
         return from_numpy(np.array(arrays, dtype))
-    return sequences(
-        np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays])
-    )
+    return sequences(np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays]))
 
 
 def common_dtype(dtypes: set[np.dtype], name: str) -> np.dtype:

@@ -82,15 +82,11 @@ class Column:
         """The steps in each row; 1 where the column is not a sequence. int32 where that is safe, to save memory."""
         if self.base is not None:
             return self.base.lengths[self.rows]
-        spans = [
-            (offsets, first) for (_, offsets), first in zip(self.chunks, self._firsts) if offsets is not None
-        ]
+        spans = [(offsets, first) for (_, offsets), first in zip(self.chunks, self._firsts) if offsets is not None]
         huge = any(o[-1] - o[0] >= 1 << 30 and np.diff(o).max() >= 1 << 30 for o, _ in spans)
         lengths = np.ones(len(self), np.int64 if huge else np.int32)
         for offsets, first in spans:
-            np.subtract(
-                offsets[1:], offsets[:-1], out=lengths[first : first + len(offsets) - 1], casting="unsafe"
-            )
+            np.subtract(offsets[1:], offsets[:-1], out=lengths[first : first + len(offsets) - 1], casting="unsafe")
         return lengths
 
     @cached_property

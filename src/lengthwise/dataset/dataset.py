@@ -40,9 +40,7 @@ class Dataset:
         self._count = len(next(iter(columns.values()), ()))
         self.left_out = {reason: int(count) for reason, count in (left_out or {}).items() if count}
         self.skipped = list(skipped)
-        self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = (
-            None  # to open it again from disk
-        )
+        self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = None  # to open it again from disk
 
     def __len__(self) -> int:
         return self._count
@@ -84,11 +82,7 @@ class Dataset:
                 raise ValueError(f"None of the columns {listed(self.columns)} holds sequences of numbers.")
         column = self.column(name)
         if not column.is_sequence:
-            hint = (
-                f" Read it with text={name!r} to tokenize it."
-                if column.data.type == pa.large_string()
-                else ""
-            )
+            hint = f" Read it with text={name!r} to tokenize it." if column.data.type == pa.large_string() else ""
             raise ValueError(f"Column {name!r} holds {column.data.type}, not sequences of numbers.{hint}")
         return column
 
@@ -127,9 +121,7 @@ class Dataset:
         view.recipe = self.recipe and (Dataset.select, (self, rows))
         return view
 
-    def split(
-        self, *fractions: float, seed: int = 0, group: Any = None, stratify: Any = None
-    ) -> list["Dataset"]:
+    def split(self, *fractions: float, seed: int = 0, group: Any = None, stratify: Any = None) -> list["Dataset"]:
         """Random views with these fractions of the rows, and one more with the rest, if there is any.
 
         Rows that are equal in `group` stay on one side. Each class of `stratify` is split in the same
@@ -147,9 +139,7 @@ class Dataset:
         if len(by) and all(isinstance(name, str) and name in self.by_name for name in by):
             return np.unique([self.codes(name) for name in by], axis=1, return_inverse=True)[1].ravel()
         if len(by) != len(self):
-            raise ValueError(
-                f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}"
-            )
+            raise ValueError(f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}")
         return np.unique(by, return_inverse=True)[1]
 
     def map(
@@ -178,18 +168,14 @@ class Dataset:
             for name, column in new.by_name.items():
                 before = old.by_name.get(name)
                 old.by_name[name] = column if before is None else _replacing(before, column, name)
-            yield Dataset(
-                {name: c for name, c in old.by_name.items() if name not in drop}, old.left_out, old.skipped
-            )
+            yield Dataset({name: c for name, c in old.by_name.items() if name not in drop}, old.left_out, old.skipped)
             first += len(new)
         if not first:
             yield self
 
     def piece(self, start: int, stop: int) -> "Dataset":
         """A range of rows that stands alone. Only the first piece carries what was left out."""
-        columns = {
-            name: Column(c.arrow(start, stop), c.vocab, c.settings) for name, c in self.by_name.items()
-        }
+        columns = {name: Column(c.arrow(start, stop), c.vocab, c.settings) for name, c in self.by_name.items()}
         return Dataset(columns) if start else Dataset(columns, self.left_out, self.skipped)
 
     def pieces(self, size: int = PIECE_BYTES) -> Iterator["Dataset"]:
@@ -198,9 +184,7 @@ class Dataset:
         ends = np.cumsum(np.broadcast_to(sizes, len(self)))
         start = 0
         while True:
-            stop = max(
-                int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right")), start + 1
-            )
+            stop = max(int(np.searchsorted(ends, (ends[start - 1] if start else 0) + size, "right")), start + 1)
             yield self.piece(start, stop)
             if (start := stop) >= len(self):
                 return
@@ -209,15 +193,9 @@ class Dataset:
         """The rows as a pyarrow table; a copy only if this is a view."""
         return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], self.columns)
 
-    def save(
-        self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None
-    ) -> "Dataset":
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
         """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""
-        size = (
-            PIECE_BYTES
-            if shard_bytes is None
-            else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
-        )
+        size = PIECE_BYTES if shard_bytes is None else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
         return self.writers["store"](self.pieces(size), path, overwrite=overwrite, shard_bytes=shard_bytes)
 
     def to_tfrecord(self, path: str | PathLike[str], **options: Any) -> list[str]:
@@ -266,9 +244,7 @@ def pieces_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Dataset]:
             raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
         values = values or {name: [] for name in row}
         if row.keys() != values.keys():
-            raise ValueError(
-                f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}."
-            )
+            raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
         for name, value in row.items():
             if isinstance(value, np.ndarray | list):  # a generator may fill the same object again
                 value = value.copy()
@@ -311,9 +287,7 @@ def concat(*datasets: Any, source: str | None = None) -> Dataset:
         raise ValueError("concat needs at least one dataset.")
     for part in parts:
         if set(part.columns) != set(parts[0].columns):
-            raise ValueError(
-                f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}."
-            )
+            raise ValueError(f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}.")
     joined = join(parts)
     if source is not None:
         if source in joined.columns:

@@ -58,9 +58,7 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
     tokens = set().union(*(vocab.ids for vocab in vocabs))
     if len(set(map(type, tokens))) > 1:
         raise ValueError(f"Column {name!r} has numbers as labels in one part and text in another.")
-    return replace(
-        Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split
-    )
+    return replace(Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split)
 
 
 def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataType:
@@ -71,9 +69,7 @@ def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataTy
     steps = [step for step in steps if not pa.types.is_null(step)] or [pa.null()]
     if ragged and len(set(steps)) > 1:
         leaves = [step.value_type if arrays.is_list(step) else step for step in steps]
-        return pa.large_list(
-            pa.large_list(_common_type(name, list(dict.fromkeys([*leaves, pa.null()])), False))
-        )
+        return pa.large_list(pa.large_list(_common_type(name, list(dict.fromkeys([*leaves, pa.null()])), False)))
     _, shapes, dtypes = zip(*map(arrays.describe, steps))
     if all(dtype is not None for dtype in dtypes):
         for shape in shapes:
@@ -125,11 +121,7 @@ def empty_form(like: Form) -> Form:
 
 def or_empty(column: Column | None, like: Form, count: int) -> Column:
     """`column`, or in its place `count` empty sequences."""
-    return (
-        Column(pa.chunked_array([arrays.empty_rows(count)]), like.vocab, like.settings)
-        if column is None
-        else column
-    )
+    return Column(pa.chunked_array([arrays.empty_rows(count)]), like.vocab, like.settings) if column is None else column
 
 
 def join(name: str, parts: list[Column]) -> Column:

@@ -42,9 +42,7 @@ class Vocab:
         one_of("normalize", self.normalize, ("NFC", "NFD", "NFKC", "NFKD", None))
 
     @classmethod
-    def build(
-        cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False
-    ) -> "Vocab":
+    def build(cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False) -> "Vocab":
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
         found = tuple(sorted(set(tokens)))
         if kind == "label":

@@ -24,15 +24,9 @@ def spec_of(name: str, column: Column) -> schema.Spec:
     if column.is_numeric or step in _TEXT:
         dtype = column.dtype.name if column.is_numeric else _TEXT[step]
         return schema.Spec(dtype, (-1,) * sequence + column.shape, column.vocab, column.settings)
-    if (
-        sequence
-        and pa.types.is_large_list(step)
-        and (arrays.is_number(step.value_type) or step.value_type in _TEXT)
-    ):
+    if sequence and pa.types.is_large_list(step) and (arrays.is_number(step.value_type) or step.value_type in _TEXT):
         return schema.Spec("bytes", None, None, column.settings)
-    raise ValueError(
-        f"Column {name!r} holds {kind}, which TFRecord has no type for. Leave it out with `columns`."
-    )
+    raise ValueError(f"Column {name!r} holds {kind}, which TFRecord has no type for. Leave it out with `columns`.")
 
 
 def records_of(piece: Dataset, as_frames: bool, first: bool) -> np.ndarray:
@@ -57,9 +51,7 @@ def records_of(piece: Dataset, as_frames: bool, first: bool) -> np.ndarray:
         note = np.frombuffer(field(SCHEMA, schema.encode(specs)), np.uint8)
         data, offsets = np.concatenate([note, data]), np.append(0, offsets[1:] + len(note))
     if np.diff(offsets).max() > limits.RECORD_BYTES:
-        raise ValueError(
-            f"A row is over the limit of {limits.RECORD_BYTES >> 20} MiB a record. Export it as windows."
-        )
+        raise ValueError(f"A row is over the limit of {limits.RECORD_BYTES >> 20} MiB a record. Export it as windows.")
     out = np.empty(offsets[-1] + len(piece) * (framing.HEADER + framing.FOOTER), np.uint8)
     framing.frame(data, offsets, out)
     return out
@@ -74,11 +66,7 @@ def _flatten(array: pa.Array, width: int) -> tuple[pa.Array, np.ndarray, tuple[n
     if pa.types.is_large_list(steps.type):
         values, edges = arrays.steps_of(steps)
         return values, edges[rows], (edges, rows)
-    values = (
-        arrays.from_numpy(arrays.to_numpy(steps).ravel())
-        if pa.types.is_fixed_size_list(steps.type)
-        else steps
-    )
+    values = arrays.from_numpy(arrays.to_numpy(steps).ravel()) if pa.types.is_fixed_size_list(steps.type) else steps
     return values, rows * width, (np.arange(0, len(values) + 1, width), rows)
 
 

@@ -51,9 +51,7 @@ def side_by_side(parts: list[Messages]) -> Messages:
     if len(parts) == 1:
         return parts[0]
     columns = [arrays.binaries(data, offsets, pa.large_binary()) for data, offsets in parts]
-    return arrays.bytes_of(
-        pc.binary_join_element_wise(*columns, arrays.strings([""]).cast(pa.large_binary())[0])
-    )
+    return arrays.bytes_of(pc.binary_join_element_wise(*columns, arrays.strings([""]).cast(pa.large_binary())[0]))
 
 
 @inline

@@ -46,9 +46,7 @@ def write_tfrecord(
     count = 1 if shards is None else whole("shards", shards)
     if not source.count:
         raise ValueError("There are no rows to write.")
-    targets = (
-        [path] if shards is None else [Path(f"{path}-{number:05}-of-{count:05}") for number in range(count)]
-    )
+    targets = [path] if shards is None else [Path(f"{path}-{number:05}-of-{count:05}") for number in range(count)]
     old = [each for each in (path, *shards_of(path)) if each.exists()]
     for each in old:
         if each.is_dir() or not (overwrite or _is_ours(each)):
@@ -92,9 +90,7 @@ def _write(path: Path, pieces: Iterator[Dataset], as_frames: bool, compression: 
 class _Rows:
     """What is written: the rows, or their windows with the other columns of each one's row."""
 
-    def __init__(
-        self, dataset: Dataset, names: list[str], windows: Windows | None, one_hot: list[str]
-    ) -> None:
+    def __init__(self, dataset: Dataset, names: list[str], windows: Windows | None, one_hot: list[str]) -> None:
         self._dataset = Dataset({name: dataset.column(name) for name in dict.fromkeys(names + one_hot)})
         self._windows, self._one_hot = windows, {name: len(dataset.vocab(name)) for name in one_hot}
         self._filler = None if windows is None else replace(windows, random_offset=False).bind(dataset)
@@ -106,23 +102,16 @@ class _Rows:
             rows = self._dataset if whole_set else self._dataset.select(slice(start, stop))
             return map(self._with_one_hot, rows.pieces(_PIECE_BYTES) if stop > start else ())
         size = _PIECE_BYTES // (self._filler.items.lengths * self._filler.columns[0].step_bytes) + 1
-        return (
-            self._with_one_hot(self._cut(np.arange(at, min(at + size, stop))))
-            for at in range(start, stop, size)
-        )
+        return (self._with_one_hot(self._cut(np.arange(at, min(at + size, stop)))) for at in range(start, stop, size))
 
     def _cut(self, items: np.ndarray) -> Dataset:
         assert self._filler is not None
         batch = self._filler.fill(items, Frame(), None)
-        others = Dataset(
-            {name: column for name, column in self._dataset.by_name.items() if name not in batch}
-        )
+        others = Dataset({name: column for name, column in self._dataset.by_name.items() if name not in batch})
         others = others.select(self._filler.rows_of(items)).piece(0, len(items)) if others.columns else others
         cut = {
             name: (
-                arrays.sequences(
-                    values.reshape(-1, *values.shape[2:]), np.arange(len(items) + 1) * values.shape[1]
-                )
+                arrays.sequences(values.reshape(-1, *values.shape[2:]), np.arange(len(items) + 1) * values.shape[1])
                 if values.ndim > 1
                 else arrays.from_numpy(values)
             )

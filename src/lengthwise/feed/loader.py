@@ -61,13 +61,9 @@ class Loader(Planned):
         world_size: int | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
-            raise TypeError(
-                f"Give a lengthwise Dataset, not {brief(dataset)}. `from_rows` and `from_arrow` make one."
-            )
+            raise TypeError(f"Give a lengthwise Dataset, not {brief(dataset)}. `from_rows` and `from_arrow` make one.")
         if not isinstance(layout, Layout):
-            raise TypeError(
-                f"The layout must be one such as Padded() or NextToken('text'), not {brief(layout)}"
-            )
+            raise TypeError(f"The layout must be one such as Padded() or NextToken('text'), not {brief(layout)}")
         self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.dataset, self.layout = dataset, layout
         self._filler = filler = layout.bind(dataset)
@@ -147,9 +143,7 @@ class Loader(Planned):
 
     def report(self) -> Report:
         """Padding, budget fill, repeats and more, from the plans of two epochs. No values are read."""
-        left_out = self.dataset.left_out | {
-            reason: int(n) for reason, n in self._filler.left_out.items() if n
-        }
+        left_out = self.dataset.left_out | {reason: int(n) for reason, n in self._filler.left_out.items() if n}
         return measure(self._planner, self._ranks()[1], list(self._maker.padded.values()), left_out)
 
     def _identify(self) -> dict[str, Any]:

@@ -37,22 +37,15 @@ class Maker:
         if self._kept and filler.items.pack:
             raise ValueError("A pack holds several rows, so `keep` has no one row to take a column from.")
         self._kept = [gather for gather in self._kept if not filler.gives(gather.name, gather.column)]
-        self.padded = filler.padded | {
-            each.name: each.column.lengths for each in self._kept if each.column.is_sequence
-        }
+        self.padded = filler.padded | {each.name: each.column.lengths for each in self._kept if each.column.is_sequence}
         self._widths = {width: self._widths_for(width) for width in planner.shapes or ()}
-        self._sorted_by = (
-            filler.items.lengths if filler.longest_first and planner.order != "sequential" else None
-        )
+        self._sorted_by = filler.items.lengths if filler.longest_first and planner.order != "sequential" else None
 
     def _widths_for(self, width: int) -> dict[str, int]:
         """Under max_shapes, each other column is as wide as it is in any row that fits `width`."""
         first = next(iter(self._filler.padded), None)
         fits = slice(None) if first is None else self.padded[first] <= width
-        return {
-            name: width if name == first else int(each[fits].max(initial=0))
-            for name, each in self.padded.items()
-        }
+        return {name: width if name == first else int(each[fits].max(initial=0)) for name, each in self.padded.items()}
 
     def of_epoch(self, epoch: int, batches: Batches, empty: Any) -> Callable[[Sequence[int]], Batch]:
         """A function from a row of the plan's table to its batch."""
@@ -88,9 +81,7 @@ class Maker:
             for transform in self._transforms:
                 batch = transform(batch, rng)
                 if not isinstance(batch, Mapping):
-                    raise TypeError(
-                        f"A transform must return the batch, and {brief(transform)} gave {brief(batch)}"
-                    )
+                    raise TypeError(f"A transform must return the batch, and {brief(transform)} gave {brief(batch)}")
             batch = {key: _shareable(value) for key, value in batch.items()}
         return batch
 

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64  # JAX and TensorFlow share only memory that is aligned so
-POOLED_BYTES = (
-    1 << 18
-)  # from about here on, the allocator hands out fresh pages, and faulting them in is slow
+POOLED_BYTES = 1 << 18  # from about here on, the allocator hands out fresh pages, and faulting them in is slow
 _SPARE = 16
 
 

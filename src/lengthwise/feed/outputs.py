@@ -55,27 +55,19 @@ class _Cuda(Output):
 
     def __init__(self, device: Any) -> None:
         self._torch = torch = optional("torch")
-        self._device = torch.device(
-            "cuda", torch.cuda.current_device() if device.index is None else device.index
-        )
+        self._device = torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
         self._stream = torch.cuda.Stream(self._device)
         self.empty = self._pinned
 
     def _pinned(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         # PyTorch's allocator reuses a block only after the copies from it have finished.
         with self._torch.cuda.device(self._device):
-            return self._torch.empty(
-                shape, dtype=getattr(self._torch, np.dtype(dtype).name), pin_memory=True
-            ).numpy()
+            return self._torch.empty(shape, dtype=getattr(self._torch, np.dtype(dtype).name), pin_memory=True).numpy()
 
     def _tensor(self, array: np.ndarray) -> Any:
         """The pinned tensor behind an array, or a pinned copy if the array was made elsewhere."""
         owner = array.base.base if isinstance(array.base, np.ndarray) else array.base
-        if (
-            isinstance(owner, self._torch.Tensor)
-            and owner.numel() == array.size
-            and owner.numpy().dtype == array.dtype
-        ):
+        if isinstance(owner, self._torch.Tensor) and owner.numel() == array.size and owner.numpy().dtype == array.dtype:
             return owner.view(array.shape)
         return self._torch.from_numpy(array).pin_memory()
 
@@ -90,9 +82,7 @@ class _Cuda(Output):
         stream = self._torch.cuda.current_stream(self._device)
         stream.wait_event(copied)
         for tensor in moved.values():
-            tensor.record_stream(
-                stream
-            )  # or the side stream could reuse its memory while a step still reads it
+            tensor.record_stream(stream)  # or the side stream could reuse its memory while a step still reads it
         return batch | moved
 
 
@@ -109,9 +99,7 @@ def _torch_output(device: Any) -> Output:
 
 
 def _absent(device: Any, cause: object) -> ValueError:
-    return ValueError(
-        f"device={device!r} is not available: {cause}. Leave `device` out to get batches on the CPU."
-    )
+    return ValueError(f"device={device!r} is not available: {cause}. Leave `device` out to get batches on the CPU.")
 
 
 def _kind_and_number(device: str) -> tuple[str, int]:
@@ -172,7 +160,5 @@ def output_for(name: str, device: Any) -> Output:
     outputs = {"numpy": Output, "torch": _torch_output, "jax": _Jax, "tensorflow": _TensorFlow}
     one_of("output", name, outputs)
     if name == "numpy" and device not in (None, "cpu"):
-        raise ValueError(
-            f"NumPy batches cannot be on device={device!r}. Pass output='torch', 'jax' or 'tensorflow'."
-        )
+        raise ValueError(f"NumPy batches cannot be on device={device!r}. Pass output='torch', 'jax' or 'tensorflow'.")
     return outputs[name](device)  # type: ignore[operator]

@@ -13,9 +13,7 @@ _TIMED = 3
 _MOST_THREADS = 4  # enough to fill the memory bus
 
 
-def prefetched(
-    make: Callable[[Any], Any], rows: Iterator[Any], threads: int | None, always: bool
-) -> Iterator[Any]:
+def prefetched(make: Callable[[Any], Any], rows: Iterator[Any], threads: int | None, always: bool) -> Iterator[Any]:
     """`map(make, rows)`. With `threads=None`, the first few batches are timed to decide."""
     if threads is None:
         quickest = float("inf")  # the first may include compilation

@@ -17,9 +17,7 @@ class Ranks:
         if rank is not None:
             self._given = whole("rank", rank, 0), whole("world_size", world_size)
             if self._given[0] >= self._given[1]:
-                raise ValueError(
-                    f"rank must be below world_size, got rank={rank} and world_size={world_size}"
-                )
+                raise ValueError(f"rank must be below world_size, got rank={rank} and world_size={world_size}")
 
     def __call__(self) -> tuple[int, int]:
         if self._given:

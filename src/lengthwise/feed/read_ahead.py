@@ -70,9 +70,7 @@ def _fetch(filler: Filler, batches: Batches, stopped: Event) -> None:
         starts = addresses[order] // page * page
         stops = np.maximum.accumulate((addresses + steps.astype(np.int64) * column.step_bytes)[order])
         apart = np.flatnonzero(starts[1:] > stops[:-1] + page)
-        for start, stop in zip(
-            starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()
-        ):
+        for start, stop in zip(starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()):
             for at in range(start, stop, _REQUEST_BYTES):
                 libc.madvise(at, min(stop - at, _REQUEST_BYTES), mmap.MADV_WILLNEED)
             if stopped.is_set():

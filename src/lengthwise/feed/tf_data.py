@@ -27,8 +27,7 @@ def tf_dataset(
     def spec(key: str) -> Any:
         one, other = np.asarray(usual[key]), np.asarray(wide[key])
         shape = [
-            size if axis and size == same else None
-            for axis, (size, same) in enumerate(zip(one.shape, other.shape))
+            size if axis and size == same else None for axis, (size, same) in enumerate(zip(one.shape, other.shape))
         ]
         return tf.TensorSpec(shape, tf.string if one.dtype.kind in "OSU" else one.dtype)
 

@@ -35,16 +35,12 @@ def item_weights(weights: Any, dataset: Dataset, filler: Filler) -> np.ndarray |
     rows = filler.rows_of(items)
     if not isinstance(weights, Balance):
         if isinstance(weights, str) or np.shape(weights) != (len(dataset),):
-            raise ValueError(
-                f"weights must be a `Balance`, or one number for each of the {len(dataset)} rows."
-            )
+            raise ValueError(f"weights must be a `Balance`, or one number for each of the {len(dataset)} rows.")
         return np.asarray(weights, np.float64)[rows]
     codes = dataset.codes(weights.column)
     sizes = np.broadcast_to(filler.targets(items) if weights.of == "targets" else 1, len(items))
     totals = np.bincount(codes[rows], sizes, codes.max() + 1)
-    return (_shares(weights, dataset, np.unique(codes, return_index=True)[1]) / np.maximum(totals, 1))[
-        codes[rows]
-    ]
+    return (_shares(weights, dataset, np.unique(codes, return_index=True)[1]) / np.maximum(totals, 1))[codes[rows]]
 
 
 def _shares(balance: Balance, dataset: Dataset, examples: np.ndarray) -> np.ndarray:
@@ -56,7 +52,5 @@ def _shares(balance: Balance, dataset: Dataset, examples: np.ndarray) -> np.ndar
     if column.vocab is not None and not all(np.ndim(value) == 0 and value in shares for value in values):
         values = [column.vocab.decode(value.argmax() if column.shape else value) for value in values]
     if set(values) != set(shares):
-        raise ValueError(
-            f"Give a share for each of {listed(values)} in {balance.column!r}; got {listed(shares)}."
-        )
+        raise ValueError(f"Give a share for each of {listed(values)} in {balance.column!r}; got {listed(shares)}.")
     return np.array([shares[value] for value in values], np.float64)

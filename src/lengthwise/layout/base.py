@@ -47,9 +47,7 @@ class Filler(ABC):
     left_out: dict[str, int]
     keys: tuple[str, ...] = ()  # those of its batches that are not named after a column
 
-    def __init__(
-        self, items: Items, columns: list[Column], padded: dict[str, np.ndarray] | None = None
-    ) -> None:
+    def __init__(self, items: Items, columns: list[Column], padded: dict[str, np.ndarray] | None = None) -> None:
         self.items, self.columns, self.padded, self.left_out = items, columns, padded or {}, {}
 
     @abstractmethod
@@ -59,12 +57,8 @@ class Filler(ABC):
     def gives(self, name: str, column: Column) -> bool:
         """Whether batches have this column under its own name already."""
         taken = {name, f"{name}_lengths"} if column.is_sequence else {name}
-        if taken.intersection(self.keys) or taken & {
-            f"{other}_lengths" for other in self.padded if not self.keys
-        }:
-            raise ValueError(
-                f"The batch has a key like {name!r} already. Rename that column with `map` to keep it."
-            )
+        if taken.intersection(self.keys) or taken & {f"{other}_lengths" for other in self.padded if not self.keys}:
+            raise ValueError(f"The batch has a key like {name!r} already. Rename that column with `map` to keep it.")
         return not self.keys and any(column is each for each in self.columns)
 
     def rows_of(self, items: np.ndarray) -> np.ndarray:
@@ -105,9 +99,7 @@ def float_type(dtype: Any) -> np.dtype | None:
     """A layout's `dtype`, checked. That of a framework will do."""
     if dtype is None:
         return None
-    name = (
-        getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
-    )
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
     if name not in ("float16", "float32", "float64"):
         raise ValueError(f"dtype must be float16, float32 or float64, got {dtype!r}")
     return np.dtype(name)

@@ -20,9 +20,7 @@ class Gather:
     def __init__(self, name: str, column: Column, floats: np.dtype | None = None, ints: Any = None) -> None:
         self.name, self.column = name, column
         if column.is_numeric and (row := column.first_missing()) is not None:
-            raise ValueError(
-                f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column."
-            )
+            raise ValueError(f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column.")
         kind = column.dtype.kind
         wanted = floats if kind == "f" else ints or (None if column.vocab is None else _INT64)
         self.dtype = column.dtype if wanted is None else np.dtype(wanted)
@@ -90,9 +88,7 @@ def pick(
 
 
 @kernel
-def _copy_rows(
-    addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray
-) -> None:  # (B, bytes)
+def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray) -> None:  # (B, bytes)
     for b in range(len(out)):
         size = lengths[b] * step_bytes
         copy_bytes(np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], size)
@@ -128,18 +124,14 @@ def _widen_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, out: n
         halves, row = numba.carray(pointer(addresses[b]), lengths[b] * width, np.uint16), out[b]
         for at in range(len(halves)):
             size = np.int32(halves[at] & 0x7FFF)
-            bits = np.int32(
-                (size << 13) + ((224 if size >= 0x7C00 else 112) << 23)
-            )  # infinity stays infinity
+            bits = np.int32((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))  # infinity stays infinity
             value = _as_float(bits) if size >= 0x400 else np.float32(size) * np.float32(2.0**-24)
             row[at] = -value if halves[at] & 0x8000 else value
         row[len(halves) :] = 0
 
 
 @kernel
-def _round_to_halves(
-    addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, out: np.ndarray
-) -> bool:
+def _round_to_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, out: np.ndarray) -> bool:
     """Round to nearest, ties to even. Returns whether a finite value became infinite."""
     overflows = np.int32(0)
     for b in range(len(out)):

@@ -38,14 +38,10 @@ class _Shifted(Filler):
     def __init__(self, layout: NextToken, dataset: Dataset) -> None:
         self._name = layout.column
         self._column = column = token_column(dataset, layout.column)
-        self._ids = [
-            special_id(column, role, getattr(layout, f"{role}_id")) for role in ("pad", "bos", "eos")
-        ]
+        self._ids = [special_id(column, role, getattr(layout, f"{role}_id")) for role in ("pad", "bos", "eos")]
         self._like = np.empty(0, column.dtype)
         lengths = column.lengths + 1
-        super().__init__(
-            Items(len(dataset), lengths, step_bytes=column.step_bytes), [column], {self._name: lengths}
-        )
+        super().__init__(Items(len(dataset), lengths, step_bytes=column.step_bytes), [column], {self._name: lengths})
 
     def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
         count, empty = frame.rows or len(items), frame.empty

@@ -50,15 +50,8 @@ class _Pieces(Filler):
         self._head, masked = self._prompt(dataset)
         self._masked = masked + layout.bos  # the leading places of each row that get no label
         self._pad = special_id(body, "pad", None)
-        self._ends = [
-            special_id(body, role, None) if getattr(layout, role) else -1 for role in ("bos", "eos")
-        ]
-        sizes = (
-            body.lengths.astype(np.int64)
-            + layout.bos
-            + layout.eos
-            + (masked if self._head is not None else 0)
-        )
+        self._ends = [special_id(body, role, None) if getattr(layout, role) else -1 for role in ("bos", "eos")]
+        sizes = body.lengths.astype(np.int64) + layout.bos + layout.eos + (masked if self._head is not None else 0)
         if not layout.split and (sizes > length).any():
             row = int(sizes.argmax())
             raise ValueError(
@@ -71,9 +64,7 @@ class _Pieces(Filler):
         self._sizes = np.minimum(sizes[self._rows] - self._starts, length).astype(np.int32)
         columns = [body] if self._head is None else [body, self._head]
         super().__init__(Items(parts.count, self._sizes, pack=length, step_bytes=body.step_bytes), columns)
-        self.refuses = (
-            {"max_shapes": "its boundaries differ in size from batch to batch"} if layout.boundaries else {}
-        )
+        self.refuses = {"max_shapes": "its boundaries differ in size from batch to batch"} if layout.boundaries else {}
         self.left_out = {"empty rows": (sizes == 0).sum()}
 
     def _prompt(self, dataset: Dataset) -> tuple[Column | None, np.ndarray]:
@@ -84,16 +75,10 @@ class _Pieces(Filler):
         column = dataset.column(name)
         if column.is_sequence:
             if merge.Form.of(token_column(dataset, name))[:2] != merge.Form.of(self._body)[:2]:
-                raise ValueError(
-                    f"The columns {name!r} and {self._layout.column!r} differ in vocabulary or type."
-                )
+                raise ValueError(f"The columns {name!r} and {self._layout.column!r} differ in vocabulary or type.")
             return column, column.lengths
         counts = np.array(column.tolist())
-        if (
-            counts.dtype.kind != "i"
-            or counts.ndim > 1
-            or ((counts < 0) | (counts > self._body.lengths)).any()
-        ):
+        if counts.dtype.kind != "i" or counts.ndim > 1 or ((counts < 0) | (counts > self._body.lengths)).any():
             raise ValueError(f"Column {name!r} must hold tokens, or counts from 0 to the length of each row.")
         return None, counts.astype(self._body.lengths.dtype)
 
@@ -153,9 +138,7 @@ def _lay_packs(
     edges[0], count = 0, 1
     for pack in range(len(ids) // length):
         at = pack * length
-        for item in (
-            items[packs[pack] - packs[0] : packs[pack + 1] - packs[0]] if pack + 1 < len(packs) else items[:0]
-        ):
+        for item in items[packs[pack] - packs[0] : packs[pack + 1] - packs[0]] if pack + 1 < len(packs) else items[:0]:
             row, start, size = rows[item], starts[item], sizes[item]
             piece, labelled, places = ids[at : at + size], labels[at : at + size], positions[at : at + size]
             # A row is BOS, prompt, body and EOS in turn; `place` is where the next of them falls in this piece.

@@ -24,9 +24,7 @@ class Padded(Layout):
 
     def __init__(self, *columns: str, dtype: Any = None) -> None:
         if not all(isinstance(name, str) for name in columns):
-            raise ValueError(
-                f"Give column names one by one, as in Padded('audio', 'text'); got {listed(columns)}"
-            )
+            raise ValueError(f"Give column names one by one, as in Padded('audio', 'text'); got {listed(columns)}")
         object.__setattr__(self, "columns", tuple(dict.fromkeys(columns)))
         object.__setattr__(self, "dtype", float_type(dtype))
 
@@ -36,9 +34,7 @@ class Padded(Layout):
             dataset.sequence(next(iter(dataset.columns), None))  # raises, and says how to tokenize
         for name in names:
             if f"{name}_lengths" in names and dataset.column(name).is_sequence:
-                raise ValueError(
-                    f"The lengths of {name!r} would hide the column '{name}_lengths'. Leave one out."
-                )
+                raise ValueError(f"The lengths of {name!r} would hide the column '{name}_lengths'. Leave one out.")
         return _Rows([Gather(name, dataset.column(name), self.dtype) for name in names], len(dataset))
 
 

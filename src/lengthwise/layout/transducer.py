@@ -40,22 +40,15 @@ class Transducer(Layout):
 
 class _Pairs(Filler):
     longest_first = True  # as pack_padded_sequence takes them
-    refuses = dict.fromkeys(
-        ("max_shapes", "pad_to_multiple"), "the RNN-T loss needs exact widths and no empty rows"
-    )
+    refuses = dict.fromkeys(("max_shapes", "pad_to_multiple"), "the RNN-T loss needs exact widths and no empty rows")
     keys = "audio", "audio_lengths", "targets", "target_lengths", "predictor_inputs"
 
     def __init__(self, layout: Transducer, dataset: Dataset) -> None:
         audio, text = dataset.sequence(layout.audio), token_column(dataset, layout.text)
         for row in np.flatnonzero(audio.lengths == 0)[:1]:
-            raise ValueError(
-                f"Row {row} has no audio, so nothing can be aligned to it. Leave it out with `select`."
-            )
+            raise ValueError(f"Row {row} has no audio, so nothing can be aligned to it. Leave it out with `select`.")
         ours = text.vocab is not None and layout.blank < min(text.vocab.first_id, 3)  # never in a transcript
-        if (
-            not ours
-            and (row := _first_with(text.addresses, text.lengths, np.empty(0, text.dtype), layout.blank)) >= 0
-        ):
+        if not ours and (row := _first_with(text.addresses, text.lengths, np.empty(0, text.dtype), layout.blank)) >= 0:
             raise ValueError(
                 f"Row {row}: its transcript holds the blank id {layout.blank}, or an id that is not a valid int32 "
                 "class. Pass a `blank` that no token has, such as the size of the vocabulary."
@@ -65,9 +58,7 @@ class _Pairs(Filler):
             Gather(layout.text, text, ints=np.int32),
         )
         self._blank, self.max_lattice = layout.blank, layout.max_lattice
-        items = Items(
-            len(dataset), audio.lengths, text.lengths + 1, lattice=True, step_bytes=audio.step_bytes
-        )
+        items = Items(len(dataset), audio.lengths, text.lengths + 1, lattice=True, step_bytes=audio.step_bytes)
         super().__init__(items, [audio, text], {layout.audio: audio.lengths, layout.text: text.lengths})
 
     def targets(self, items: np.ndarray) -> np.ndarray:
@@ -99,9 +90,7 @@ def _first_with(addresses: np.ndarray, lengths: np.ndarray, like: np.ndarray, bl
     return -1
 
 
-def fits_ctc(
-    dataset: Dataset, audio: str = "audio", text: str = "text", *, subsampling: int = 1
-) -> np.ndarray:
+def fits_ctc(dataset: Dataset, audio: str = "audio", text: str = "text", *, subsampling: int = 1) -> np.ndarray:
     """A mask of the rows that CTC can align: a frame for each token, and one more between equal neighbours.
 
     The encoder is taken to give `frames // subsampling` frames. Keep the good rows with `dataset.select(mask)`.

@@ -49,15 +49,11 @@ class Windows(Layout):
 class _Cut(Filler):
     def __init__(self, layout: Windows, dataset: Dataset) -> None:
         self._layout, size, step = layout, layout.size, layout.step or 0
-        self._gathers = [
-            Gather(name, dataset.sequence(name), layout.dtype) for name in as_list(layout.column)
-        ]
+        self._gathers = [Gather(name, dataset.sequence(name), layout.dtype) for name in as_list(layout.column)]
         columns = [gather.column for gather in self._gathers]
         self._lengths = lengths = columns[0].lengths.astype(np.int64)
         if not all(np.array_equal(column.lengths, lengths) for column in columns):
-            raise ValueError(
-                f"The columns {listed(layout.column)} differ in length, so no window fits them all."
-            )
+            raise ValueError(f"The columns {listed(layout.column)} differ in length, so no window fits them all.")
         counts = np.maximum((lengths - size) // step + 1, 0)
         short = np.flatnonzero(counts == 0)
         if layout.pad_last:
@@ -74,9 +70,7 @@ class _Cut(Filler):
         self._spare = np.maximum(lengths - (counts - 1) * step - size, 0) * (counts > 0)
         self._parts = Parts(counts)
         step_bytes = columns[0].step_bytes * step / size
-        super().__init__(
-            Items(self._parts.count, size, step_bytes=step_bytes, name="A window".format), columns
-        )
+        super().__init__(Items(self._parts.count, size, step_bytes=step_bytes, name="A window".format), columns)
         self.left_out = {
             "rows shorter than a window": (counts == 0).sum(),
             "samples after the last window": self._spare.sum(),
@@ -99,9 +93,7 @@ class _Cut(Filler):
     def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
         rows, starts, lengths = self._locate(items, frame.key)
         if frame.rows:
-            rows, starts, lengths = (
-                np.pad(each, (0, frame.rows - len(items))) for each in (rows, starts, lengths)
-            )
+            rows, starts, lengths = (np.pad(each, (0, frame.rows - len(items))) for each in (rows, starts, lengths))
         batch = {}
         for gather in self._gathers:
             addresses = gather.column.addresses[rows] + starts * gather.column.step_bytes

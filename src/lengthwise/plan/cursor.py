@@ -22,9 +22,7 @@ class Position(NamedTuple):
     def on(self, ranks: int) -> "Position":
         if ranks == self.world_size:
             return self
-        return Position(
-            self.epoch, 0, ranks, self.earlier + ((self.world_size, self.step),) * (self.step > 0)
-        )
+        return Position(self.epoch, 0, ranks, self.earlier + ((self.world_size, self.step),) * (self.step > 0))
 
 
 class Cursor:
@@ -81,9 +79,7 @@ class Cursor:
         epoch, first, ranks, earlier = start
         for step in range(first + 1, steps):
             if number == self._pass:
-                self._position = tuple.__new__(
-                    Position, (epoch, step, ranks, earlier)
-                )  # twice as fast as a call
+                self._position = tuple.__new__(Position, (epoch, step, ranks, earlier))  # twice as fast as a call
             yield
         if number == self._pass:
             self._move(Position(epoch + 1))
@@ -106,15 +102,11 @@ class Cursor:
     def load(self, state: Mapping[str, Any]) -> None:
         try:
             job = dict(state["job"])
-            earlier = tuple(
-                (whole("ranks", ranks), whole("steps", steps)) for ranks, steps in state["earlier"]
-            )
+            earlier = tuple((whole("ranks", ranks), whole("steps", steps)) for ranks, steps in state["earlier"])
             numbers = whole("epoch", state["epoch"], 0), whole("step", state["step"], 0)
             position = Position(*numbers, whole("world_size", state["world_size"]), earlier)
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"This is not a state that `state_dict` gave ({error}): {brief(state)}"
-            ) from None
+            raise ValueError(f"This is not a state that `state_dict` gave ({error}): {brief(state)}") from None
         differences = [
             f"{name} was {job.get(name)!r} and is now {value!r}"
             for name, value in self._job.items()
@@ -131,9 +123,5 @@ class Cursor:
 def checksum(*arrays: Any) -> str:
     total = 0
     for array in arrays:
-        total = (
-            zlib.crc32(np.ascontiguousarray(array).data, total)
-            if array is not None and np.size(array)
-            else total
-        )
+        total = zlib.crc32(np.ascontiguousarray(array).data, total) if array is not None and np.size(array) else total
     return f"{total:08x}"

@@ -15,9 +15,7 @@ def spread(table: np.ndarray, ranks: int, budget: Budget, windows: int, key: int
     costs = np.max(list(budget.shares(rows, t, np.maximum(table[:, U], 1)).values()) or [rows * t], axis=0)
     lengths = t + table[:, U]
     edges = np.unique(np.linspace(0, len(table) // ranks, windows + 1).astype(np.int64)) * ranks
-    steps = [
-        a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in zip(edges, edges[1:])
-    ]
+    steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in zip(edges, edges[1:])]
     return table.take(np.concatenate(steps).ravel(), axis=0)
 
 

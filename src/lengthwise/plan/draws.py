@@ -24,9 +24,7 @@ class Draws:
         assert self.weights is not None
         order = order[self.weights[order] > 0]
         ends = np.cumsum(self.weights[order])
-        return order, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(
-            max=len(order) - 1
-        )
+        return order, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(max=len(order) - 1)
 
     def pick(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """The items of an epoch, in the given order."""

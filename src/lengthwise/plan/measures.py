@@ -30,19 +30,11 @@ class Report:
 
     def cells(self) -> dict[str, str]:
         """The figures as text, without those that do not apply."""
-        figures = {
-            name.replace("_", " "): value for name, value in asdict(self).items() if name != "left_out"
-        }
-        return {
-            name: f"{v:.1%}" if isinstance(v, float) else f"{v:,}"
-            for name, v in figures.items()
-            if v is not None
-        }
+        figures = {name.replace("_", " "): value for name, value in asdict(self).items() if name != "left_out"}
+        return {name: f"{v:.1%}" if isinstance(v, float) else f"{v:,}" for name, v in figures.items() if v is not None}
 
     def __str__(self) -> str:
-        cells = self.cells() | {
-            f"left out: {reason}": f"{count:,}" for reason, count in self.left_out.items()
-        }
+        cells = self.cells() | {f"left out: {reason}": f"{count:,}" for reason, count in self.left_out.items()}
         return "\n".join(f"{name:<{max(map(len, cells))}}  {text:>11}" for name, text in cells.items())
 
 
@@ -102,10 +94,7 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
     u = np.ones_like(t) if items.second is None else widths(items.second)
     second = np.ones(len(real)) if items.second is None else items.second[chosen]
     cells = rows * t.astype(np.float64)
-    fills = {
-        name: share.sum() / len(table)
-        for name, share in budget.shares(np.ones(len(real)), real, second).items()
-    }
+    fills = {name: share.sum() / len(table) for name, share in budget.shares(np.ones(len(real)), real, second).items()}
     work = np.max(list(budget.shares(rows, t, u).values()) or [cells], axis=0).reshape(-1, ranks)
     shapes = [rows, t] if planner.shapes or fixed else [rows, *map(widths, padded)]
     now, then = _batch_of(batches, items.count), _batch_of(planner.epoch(1, ranks), items.count)

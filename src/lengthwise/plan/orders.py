@@ -115,9 +115,7 @@ class InTurn(Order):
             )
             self.count = max(len(self._safe) - 1, *counts)
         else:
-            self.count = max(
-                len(self._cut(-1, attempt).table) for attempt in range(_PROBES if self._mixed else 1)
-            )
+            self.count = max(len(self._cut(-1, attempt).table) for attempt in range(_PROBES if self._mixed else 1))
 
     def _lengths(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._t[items], self._task.second(items)  # type: ignore[index]
@@ -161,14 +159,10 @@ class ByLength(Order):
         # Equal lengths on both sides of an edge trade places too.
         tied = np.unique(t[self._edges[1:-1]]) if self._order is None else t[:0]
         self._ties = [len(t) - np.searchsorted(t[::-1], tied, side) for side in ("right", "left")]
-        span, starts, stops = even_parts(
-            self._edges[:-1], self._edges[1:], -(-np.diff(self._edges) // buckets[:, 1])
-        )
+        span, starts, stops = even_parts(self._edges[:-1], self._edges[1:], -(-np.diff(self._edges) // buckets[:, 1]))
         self._table = np.column_stack([starts, stops, buckets[span, T:]])
         if not task.budget.by_length and not task.budget.max_shapes:  # all full but the last
-            self._table[:, :T] = table_of(np.append(np.arange(0, len(t), task.budget.batch_size), len(t)))[
-                :, :T
-            ]
+            self._table[:, :T] = table_of(np.append(np.arange(0, len(t), task.budget.batch_size), len(t)))[:, :T]
         self.count = len(self._table)
 
     def _buckets(self, t: np.ndarray, u: np.ndarray, weight: float = 1.0) -> np.ndarray:
@@ -233,9 +227,7 @@ class Near(Order):
         def sizes(places: np.ndarray) -> np.ndarray:
             return np.minimum(caps(t[places], u[places] if len(u) else u, limits), total)
 
-        centres = draw_below(
-            np.full(self.count, total), np.arange(self.count), key_of(task.seed, epoch, "centres")
-        )
+        centres = draw_below(np.full(self.count, total), np.arange(self.count), key_of(task.seed, epoch, "centres"))
         reach = self._width * sizes(centres)
         lows, highs = np.maximum(centres - reach, 0), np.minimum(centres + reach + 1, total)
         size = sizes(lows)

@@ -139,9 +139,7 @@ def _trade(t: np.ndarray, runs: np.ndarray, hops: np.ndarray, room: np.ndarray, 
 
 
 @kernel
-def _in_pack_order(
-    items: np.ndarray, runs: np.ndarray, pack_of: np.ndarray, places: np.ndarray
-) -> np.ndarray:
+def _in_pack_order(items: np.ndarray, runs: np.ndarray, pack_of: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Earlier packs get the earlier items of each run, which keeps them in their blocks' order."""
     out = np.empty_like(items)
     for run in range(len(runs) - 1):

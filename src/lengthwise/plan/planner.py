@@ -87,9 +87,7 @@ class Planner:
             table = self._deal(table, then, key_of(self.seed, epoch, "deal", number))[steps * then :]
         table = self._deal(table, ranks, key_of(self.seed, epoch, "deal", len(done)))
         if not len(table) and not done:
-            raise ValueError(
-                f"drop_last leaves nothing: there is not one full batch for each of {ranks} rank(s)."
-            )
+            raise ValueError(f"drop_last leaves nothing: there is not one full batch for each of {ranks} rank(s).")
         return batches._replace(table=table.reshape(-1, ranks, 4))
 
     def _deal(self, table: np.ndarray, ranks: int, key: int) -> np.ndarray:
@@ -107,11 +105,7 @@ class Planner:
                     "batches each and none repeated. Use fewer ranks, larger batches, or drop_last=True."
                 )
             table = orders.split(table, needed)
-        return (
-            spread(table, ranks, self.budget, self.windows, key)
-            if self._order.by_length and len(table)
-            else table
-        )
+        return spread(table, ranks, self.budget, self.windows, key) if self._order.by_length and len(table) else table
 
 
 def _rounded(items: Items, multiple: int) -> Items:

@@ -30,7 +30,7 @@ def given(paths: Paths) -> list[Path]:
     found = []
     for each in [paths] if isinstance(paths, str | PathLike) else paths:
         path = Path(each).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not matches:
             raise FileNotFoundError(f"There is no file or folder {path}")
         found += matches
@@ -92,7 +92,7 @@ def suffix(path: str | Path) -> str:
 def stamp(path: str | Path) -> tuple[str, int, int] | None:
     """What tells that a file has changed."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        status = os.stat(path)
     except OSError:
         return None
     return str(path), status.st_size, status.st_mtime_ns
@@ -101,7 +101,7 @@ def stamp(path: str | Path) -> tuple[str, int, int] | None:
 def chunks(path: str | Path, size: int, unpack: Unpacker | None = None) -> Iterator[bytes]:
     """The bytes of a file, unpacked if its extension says that it is compressed."""
     unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
-    with open(path, "rb") as raw:  # noqa: PTH123
+    with open(path, "rb") as raw:
         stream, total = unpack(raw) if unpack else raw, 0
         packed = stream is not raw
         try:
@@ -116,9 +116,7 @@ def chunks(path: str | Path, size: int, unpack: Unpacker | None = None) -> Itera
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             if not packed:
                 raise
-            raise ValueError(
-                f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error})."
-            ) from None
+            raise ValueError(f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error}).") from None
 
 
 class Lines(NamedTuple):
@@ -137,9 +135,7 @@ def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYT
     try:
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     except LookupError:
-        raise ValueError(
-            f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'."
-        ) from None
+        raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
     line, held = 1, bytearray()
     source = chunks(path, size)
     chunk, is_first = next(source, b""), True
@@ -157,9 +153,7 @@ def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYT
             data += b"\n"
         end = data.rfind(b"\n") + 1
         if len(held) + (data.find(b"\n") if end else len(data)) > limits.LINE_BYTES:
-            raise ValueError(
-                f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it."
-            )
+            raise ValueError(f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it.")
         if end:
             yield Lines(str(path), line, b"".join([held, memoryview(data)[:end]]) if held else data[:end])
             line += count_lines(data) if following else 0

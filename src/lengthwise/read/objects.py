@@ -55,27 +55,17 @@ def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
 
     first = None
     for root in files.given(paths):
-        found = (
-            [file for file in files.walk(root) if files.suffix(file) == ".parquet"]
-            if root.is_dir()
-            else [root]
-        )
+        found = [file for file in files.walk(root) if files.suffix(file) == ".parquet"] if root.is_dir() else [root]
         for path in found:
             try:
                 with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
                     names = _chosen(file.schema_arrow.names, columns)
                     if set(names) != set(first := first or names):
-                        raise ValueError(
-                            f"it has the columns {listed(names)}, and the first has {listed(first)}"
-                        )
-                    size = sum(
-                        file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)
-                    )
+                        raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
+                    size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
                     rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
                     for batch in file.iter_batches(rows, columns=names):
-                        yield pa.Table.from_batches([batch]).replace_schema_metadata(
-                            file.schema_arrow.metadata
-                        )
+                        yield pa.Table.from_batches([batch]).replace_schema_metadata(file.schema_arrow.metadata)
             except (ValueError, OSError) as error:
                 raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
 
@@ -95,9 +85,7 @@ def _tables(source: Any, columns: Any) -> Iterator[pa.Table]:
 
 
 def _run(tables: Iterator[pa.Table], source: object, conformed: bool, options: dict[str, Any]) -> Dataset:
-    tokenizer = Tokenizer.of(
-        options.pop("tokenizer", "char"), options.pop("vocab", None), **token_options(options)
-    )
+    tokenizer = Tokenizer.of(options.pop("tokenizer", "char"), options.pop("vocab", None), **token_options(options))
     text, label = as_list(options.pop("text", None)), as_list(options.pop("label", None))
     given = None if text or tokenizer.grows else tokenizer.vocab  # for rows that hold ids already
     read = _Read(conformed, text, tokenizer, given, label, options.pop("label_vocab", None))
@@ -162,9 +150,7 @@ def _id_columns(columns: dict[str, pa.Array], vocab: Vocab, first: int) -> Itera
 
 def _class_names(schema: pa.Schema) -> dict[str, Vocab | None]:
     """The names that Hugging Face keeps for its label columns."""
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    )
+    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
     return {
         name: Vocab("label", tuple(feature["names"]))
         for name, feature in features.items()

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from lengthwise.read import files
 
-_SPLIT_FOLDER = re.compile(
-    r"(train(ing)?|test(ing)?|val(id|idation)?|dev|eval)([-_ ]?(data|set))?", re.IGNORECASE
-)
+_SPLIT_FOLDER = re.compile(r"(train(ing)?|test(ing)?|val(id|idation)?|dev|eval)([-_ ]?(data|set))?", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -21,7 +19,7 @@ class Found(NamedTuple):
 def found_in(roots: list[Path]) -> Iterator[Found]:
     """The files below the folders among `roots`, and the others as seen from the folder that they share."""
     loose = [str(root.absolute()) for root in roots if not root.is_dir()]
-    shared = os.path.commonpath([os.path.dirname(path) for path in loose]) if loose else ""  # noqa: PTH120
+    shared = os.path.commonpath([os.path.dirname(path) for path in loose]) if loose else ""
     for root in roots:
         top = str(root.absolute()) if root.is_dir() else shared
         for path in files.walk(root.absolute()) if root.is_dir() else [str(root.absolute())]:
@@ -54,7 +52,5 @@ class Pattern:
     def fields(self, file: Found) -> dict[str, str]:
         match = self._regex.search(file.name) or self._regex.search(file.path.replace(os.sep, "/"))
         if match is None:
-            raise ValueError(
-                f"{file.path}: the path does not match the pattern {self._text!r}. Use * for what varies."
-            )
+            raise ValueError(f"{file.path}: the path does not match the pattern {self._text!r}. Use * for what varies.")
         return match.groupdict("")

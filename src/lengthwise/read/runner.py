@@ -1,18 +1,15 @@
 """Run a reader's tasks, on threads or on Ray, into memory or into a store."""
 
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import chain, islice
+from itertools import islice
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack
 
-from lengthwise.base.checks import cores, listed, one_of, optional, whole
-from lengthwise.base.threads import in_order, on_threads
+from lengthwise.base.checks import listed, one_of, whole
 from lengthwise.dataset.dataset import Dataset, join
+from lengthwise.read.engines import ENGINES, Read
 from lengthwise.store.writer import writing
-
-Read = Callable[[Any], Dataset]
 
 
 class RunOptions(TypedDict, total=False):
@@ -43,18 +40,20 @@ def run(
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"Unknown option {listed(sorted(unknown))}")
     engine, workers, out = options.get("engine", "threads"), options.get("workers"), options.get("out")
-    one_of("engine", engine, _ENGINES)
+    one_of("engine", engine, ENGINES)
     workers = None if workers is None else whole("workers", workers)
 
     def pieces(done: int) -> Generator[Dataset, None, None]:
-        rows, left_out, skipped, names = 0, set(), [], {}
+        rows, fault = 0, ""
+        left_out: set[str] = set()
+        names: dict[str, None] = {}
         total = len(tasks) - done if isinstance(tasks, list) else None
-        results = _ENGINES[engine](read, islice(tasks, done, None), workers)
+        results = ENGINES[engine](read, islice(tasks, done, None), workers)
         with closing(results), _bar(options.get("progress", False), total) as advance:
             for piece in results:
                 rows += len(piece)
                 left_out |= piece.left_out.keys()
-                skipped = skipped or piece.skipped
+                fault = fault or "".join(piece.skipped[:1])
                 names |= dict.fromkeys(piece.columns)
                 advance(rows)
                 if piece.columns or piece.left_out:
@@ -63,53 +62,15 @@ def run(
             check(list(names))
         if not rows and not done:
             why = f"all were left out ({', '.join(sorted(left_out))})" if left_out else "it is empty"
-            raise ValueError(f"{source} gives no rows: {why}. {''.join(skipped[:1])}".strip())
+            raise ValueError(f"{source} gives no rows: {why}. {fault}".strip())
 
     if out is None:
         return join(list(pieces(0)))
-    with writing(
-        out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()
-    ) as writer:
+    with writing(out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()) as writer:
         with closing(pieces(writer.done)) as stream:
             for piece in stream:
                 writer.add(piece)
         return writer.publish()
-
-
-def _on_threads(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
-    first = list(islice(tasks, 2))
-    workers = workers or cores()
-    if len(first) < 2 or workers == 1:
-        yield from map(read, chain(first, tasks))
-    else:
-        yield from on_threads(read, chain(first, tasks), workers)
-
-
-def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
-    ray = optional("ray", "ray")
-    ours = not ray.is_initialized()
-    if ours:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        address = os.environ.get("RAY_ADDRESS", "local")
-        ray.init(
-            address, logging_level="warning", **{"include_dashboard": False} if address == "local" else {}
-        )
-    try:
-        remote, shared = ray.remote(_call), ray.put(read)  # Ray runs a task again if its worker dies
-        ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
-        yield from in_order(lambda task: remote.remote(shared, task).future(), tasks, ahead)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from None
-    finally:
-        if ours:
-            ray.shutdown()
-
-
-def _call(read: Read, task: Any) -> Dataset:
-    return read(task)
-
-
-_ENGINES = {"threads": _on_threads, "ray": _on_ray}
 
 
 @contextmanager

@@ -54,9 +54,7 @@ def read_text(
     read = partial(_read, Tokenizer.of(tokenizer, vocab, **token_options(settings)), label_vocab, *limits)
     encoding = layout.get("encoding", "utf-8")
     if separator is not None and (not separator or column is not None or isinstance(path, Mapping)):
-        raise ValueError(
-            "`separator` splits the lines of a plain list. For the cells of a table, use `delimiter`."
-        )
+        raise ValueError("`separator` splits the lines of a plain list. For the cells of a table, use `delimiter`.")
     if isinstance(path, Mapping):
         sides = {name: files.files_in(each) for name, each in path.items()}
         source = files.named([file for side in sides.values() for file in side])
@@ -67,11 +65,7 @@ def read_text(
         for file in paths:
             if files.suffix(file) in (".parquet", ".arrow"):
                 raise ValueError(f"{file} is not a text file. Read it with from_arrow(path, text=COLUMN).")
-            if (
-                column is not None
-                or label is not None
-                or (files.suffix(file) in SUFFIXES and separator is None)
-            ):
+            if column is not None or label is not None or (files.suffix(file) in SUFFIXES and separator is None):
                 yield from _cells(file, column, label, layout)
             else:
                 yield from (_Lines(block, separator) for block in files.line_blocks(file, encoding))
@@ -137,15 +131,11 @@ def _cells(file: Path, column: Any, label: Column | None, layout: TableOptions) 
     else:
         wanted = {"text": "text" if column is None else column}
     if not wanted or (label is not None and "label" in wanted):
-        raise ValueError(
-            f"Give at least one text column, and none named 'label' beside `label`: {listed(wanted)}"
-        )
+        raise ValueError(f"Give at least one text column, and none named 'label' beside `label`: {listed(wanted)}")
     table = Table(file, [each for each in [*wanted.values(), label] if isinstance(each, str)], **layout)
     if column is None and not table.matches("text"):
         if table.width > 1:
-            raise ValueError(
-                f"{file} is a table: choose its text with `column` (--column). {table.describe()}"
-            )
+            raise ValueError(f"{file} is a table: choose its text with `column` (--column). {table.describe()}")
         wanted = {"text": 0}
     columns = {name: table.find(each) for name, each in wanted.items()}
     label, left_out = None if label is None else table.find(label), table.left_out
@@ -171,9 +161,7 @@ def _aligned(sides: dict[str, list[Path]], encoding: str) -> Iterator["_Pairs"]:
         held, line = {name: lines[count:] for name, lines in held.items()}, line + count
     for name, lines in held.items():
         if any(len(arrays.bytes_of(rest)[0]) for rest in (lines, *streams[name])):
-            raise ValueError(
-                f"{source} are not aligned: {name!r} goes on after line {line - 1}, where another ends."
-            )
+            raise ValueError(f"{source} are not aligned: {name!r} goes on after line {line - 1}, where another ends.")
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,7 @@ class TokenOptions(TypedDict, total=False):
 
 def token_options(options: dict) -> TokenOptions:
     """Take the token options out of a reader's keyword options."""
-    return TokenOptions(
-        **{name: options.pop(name) for name in TokenOptions.__annotations__ if name in options}
-    )  # type: ignore[typeddict-item]
+    return TokenOptions(**{name: options.pop(name) for name in TokenOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
 
 
 def as_vocab(vocab: Vocab | str | PathLike[str]) -> Vocab:
@@ -60,9 +58,7 @@ class Tokenizer:
         elif callable(tokenizer):
             made, function = Vocab.build("token", (), normalize, options.get("unknown", False)), tokenizer
         else:
-            raise ValueError(
-                f"tokenizer must be 'char', 'byte', a Hugging Face one or a function: {brief(tokenizer)}"
-            )
+            raise ValueError(f"tokenizer must be 'char', 'byte', a Hugging Face one or a function: {brief(tokenizer)}")
         if vocab is None:
             return cls(made, made.kind in ("char", "token"), function)
         vocab = as_vocab(vocab)
@@ -70,21 +66,15 @@ class Tokenizer:
         if vocab.kind == "token" and function is None:
             raise ValueError("This vocabulary was built with a function. Pass the same one as `tokenizer`.")
         if vocab.kind == "label" or (tokenizer != "char" and made.kind != vocab.kind):
-            raise ValueError(
-                f"A vocabulary of kind {vocab.kind!r} does not go with a {made.kind!r} tokenizer."
-            )
+            raise ValueError(f"A vocabulary of kind {vocab.kind!r} does not go with a {made.kind!r} tokenizer.")
         if options.get("normalize", vocab.normalize) != vocab.normalize:
-            raise ValueError(
-                f"This vocabulary was built with normalize={vocab.normalize!r}. Leave the option out."
-            )
+            raise ValueError(f"This vocabulary was built with normalize={vocab.normalize!r}. Leave the option out.")
         return cls(vocab.with_unknown() if options.get("unknown") else vocab, False, function)
 
     def __call__(self, columns: Sequence[pa.Array], where: Where) -> tuple[list[pa.Array], Vocab | None]:
         """The ids of each column, and the vocabulary that they share (none, if a function gave ids)."""
         count = len(columns[0])
-        texts = _normalized(
-            columns[0] if len(columns) == 1 else pa.concat_arrays(columns), self.vocab.normalize
-        )
+        texts = _normalized(columns[0] if len(columns) == 1 else pa.concat_arrays(columns), self.vocab.normalize)
         encode = {
             "char": self._chars,
             "byte": self._bytes,
@@ -137,8 +127,7 @@ class Tokenizer:
 
     def _subwords(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         rows = [
-            each.ids
-            for each in self.vocab.tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)
+            each.ids for each in self.vocab.tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)
         ]
         offsets = arrays.starts_of(list(map(len, rows)))
         return np.fromiter(chain.from_iterable(rows), self.vocab.dtype, offsets[-1]), offsets, self.vocab
@@ -156,14 +145,10 @@ class Tokenizer:
         if not tokens.null_count and pa.types.is_integer(tokens.type) and self.grows:
             return tokens, offsets, None
         if tokens.null_count or not pa.types.is_string(tokens.type):
-            raise ValueError(
-                f"A tokenizer function must give a list of strings or of ids, not {brief(rows[0])}"
-            )
+            raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(rows[0])}")
         coded = tokens.dictionary_encode()
         found = coded.dictionary.to_pylist()
-        ids, vocab = self._look_up(
-            found, np.arange(len(found)), arrays.to_numpy(coded.indices), offsets, where
-        )
+        ids, vocab = self._look_up(found, np.arange(len(found)), arrays.to_numpy(coded.indices), offsets, where)
         return ids, offsets, vocab
 
 
@@ -189,9 +174,7 @@ def _from_hugging_face(source: Any, normalize: str | None) -> Vocab:
         elif "/" in str(source) and path.suffix != ".json":
             tokenizer = library.Tokenizer.from_pretrained(str(source))
         else:
-            raise ValueError(
-                "it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'"
-            )
+            raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"Cannot use the tokenizer {brief(source)}: {error}") from None
     tokenizer.no_truncation()
@@ -219,7 +202,5 @@ def label_ids(labels: Sequence[Any], vocab: Any, where: Where) -> tuple[np.ndarr
         raise ValueError(f"Labels need a label vocabulary, not one of kind {vocab.kind!r}.")
     ids = np.array([vocab.ids.get(label, -1) for label in labels], np.int64)
     for row in np.flatnonzero(ids < 0)[:1]:
-        raise ValueError(
-            f"{where(row)}: the label {brief(labels[row])} is not among {brief(list(vocab.tokens), 300)}."
-        )
+        raise ValueError(f"{where(row)}: the label {brief(labels[row])} is not among {brief(list(vocab.tokens), 300)}.")
     return ids, vocab

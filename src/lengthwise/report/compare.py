@@ -52,13 +52,9 @@ def compare(
 
 def as_table(choices: list[Choice]) -> Iterator[str]:
     names = [
-        name
-        for name in dict.fromkeys(name for each in choices for name in each.report.cells())
-        if name != "items"
+        name for name in dict.fromkeys(name for each in choices for name in each.report.cells()) if name != "items"
     ]
-    rows = [
-        [each.budget, each.order, *(each.report.cells().get(name, "-") for name in names)] for each in choices
-    ]
+    rows = [[each.budget, each.order, *(each.report.cells().get(name, "-") for name in names)] for each in choices]
     yield from table([["budget", "order", *names], *rows], left=2)
 
 

@@ -16,9 +16,7 @@ def demo(file: Path | None) -> Iterator[str]:
         if file is None:
             file = Path(folder, "unicode-names.txt")
             names = (unicodedata.name(chr(point), "") for point in range(0x20000))
-            file.write_text(
-                "\n".join(name for name in names if name and not name.startswith(("CJK", "HANGUL SYL")))
-            )
+            file.write_text("\n".join(name for name in names if name and not name.startswith(("CJK", "HANGUL SYL"))))
         start = perf_counter()
         dataset = read_text(file, out=Path(folder, "store"))
         lengths, vocab = dataset.lengths(), dataset.vocab()
@@ -31,9 +29,7 @@ def demo(file: Path | None) -> Iterator[str]:
         for batch in loader:
             targets, places = targets + int(batch["lengths"].sum()), places + batch["targets"].size
         seconds = perf_counter() - start
-        shuffled = (
-            Loader(dataset, NextToken("text"), batch_size=round(loader.rows_per_batch)).report().padding
-        )
+        shuffled = Loader(dataset, NextToken("text"), batch_size=round(loader.rows_per_batch)).report().padding
         yield f"One epoch: {len(loader):,} batches, {targets:,} targets in {seconds * 1e3:.1f} ms."
         yield f"Speed: {len(loader) / seconds:,.0f} batches/s, {targets / seconds / 1e6:,.1f} million targets/s."
         padding = 1 - targets / places

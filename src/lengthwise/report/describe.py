@@ -55,9 +55,7 @@ def _histogram(lengths: np.ndarray) -> list[str]:
         [f"{low + at * width:,} to", f"{min(low + (at + 1) * width - 1, high):,}", f"{n:,}"]
         for at, n in enumerate(counts)
     ]
-    drawn = [
-        f"{line} {'#' * -(-n * _BAR_WIDTH // max(counts))}" for line, n in zip(table(bars, left=0), counts)
-    ]
+    drawn = [f"{line} {'#' * -(-n * _BAR_WIDTH // max(counts))}" for line, n in zip(table(bars, left=0), counts)]
     return [f"lengths {low:,} to {high:,}, mean {total / len(lengths):,.1f}, total {total:,}", *drawn]
 
 

@@ -38,20 +38,14 @@ class SpecAugment:
     def __call__(self, batch: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
         values, lengths = features_of(batch, self.column)
         if values.ndim != 3 or values.dtype.kind != "f":
-            raise ValueError(
-                f"SpecAugment needs float features (B, T, F); {self.column!r} has {values.shape}."
-            )
+            raise ValueError(f"SpecAugment needs float features (B, T, F); {self.column!r} has {values.shape}.")
         if not values.size:
             return batch
         count, _, bins = values.shape
         bands = _spans(rng, np.full(count, bins), min(self.freq_width, bins // 2), self.freq_masks)
-        stretches = _spans(
-            rng, lengths, np.minimum(lengths * self.time_share, self.time_width), self.time_masks
-        )
+        stretches = _spans(rng, lengths, np.minimum(lengths * self.time_share, self.time_width), self.time_masks)
         if self.fill is None:
-            frames = (
-                lengths[:, None].astype(np.int64) * np.arange(1, 2 * _MEAN_FRAMES, 2) // (2 * _MEAN_FRAMES)
-            )
+            frames = lengths[:, None].astype(np.int64) * np.arange(1, 2 * _MEAN_FRAMES, 2) // (2 * _MEAN_FRAMES)
             fills = values[np.arange(count)[:, None], frames].mean(axis=(1, 2), dtype=np.float32)
         else:
             fills = np.full(count, self.fill)
@@ -74,9 +68,7 @@ def _spans(rng: np.random.Generator, sizes: np.ndarray, widest: Any, masks: int)
 
 
 @kernel
-def _mask(
-    values: np.ndarray, lengths: np.ndarray, bands: np.ndarray, stretches: np.ndarray, fills: np.ndarray
-) -> None:
+def _mask(values: np.ndarray, lengths: np.ndarray, bands: np.ndarray, stretches: np.ndarray, fills: np.ndarray) -> None:
     for b in range(len(values)):
         fill, kept = fills[b], np.ones(values.shape[2], np.bool_)
         for mask in range(bands.shape[1]):

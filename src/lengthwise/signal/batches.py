@@ -16,12 +16,6 @@ def features_of(batch: dict[str, Any], column: str) -> tuple[np.ndarray, np.ndar
     if lengths is None:
         return values, np.full(len(values), values.shape[1])
     lengths = np.asarray(lengths)
-    if (
-        lengths.shape != values.shape[:1]
-        or lengths.min(initial=0) < 0
-        or lengths.max(initial=0) > values.shape[1]
-    ):
-        raise ValueError(
-            f"'{column}_lengths' do not fit the shape {values.shape}. A transform must update them."
-        )
+    if lengths.shape != values.shape[:1] or lengths.min(initial=0) < 0 or lengths.max(initial=0) > values.shape[1]:
+        raise ValueError(f"'{column}_lengths' do not fit the shape {values.shape}. A transform must update them.")
     return values, lengths

@@ -97,9 +97,7 @@ class LogMel:
     def __call__(self, samples: Any) -> np.ndarray:
         samples = np.asarray(samples)
         if samples.ndim != 1 or samples.dtype.kind != "f":
-            raise ValueError(
-                f"Give mono samples as floats of shape (T,), not {samples.dtype} {samples.shape}."
-            )
+            raise ValueError(f"Give mono samples as floats of shape (T,), not {samples.dtype} {samples.shape}.")
         out = np.empty((int(self.frames(len(samples))), self.n_mels), np.float32)
         self._fill(samples, out)
         return out
@@ -202,18 +200,12 @@ class _InLoader:
     def __call__(self, batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
         samples, lengths = features_of(batch, self.column)
         if samples.ndim != 2 or samples.dtype.kind != "f":
-            raise ValueError(
-                f"{self.column!r} must be float samples (B, T), not {samples.dtype} {samples.shape}."
-            )
+            raise ValueError(f"{self.column!r} must be float samples (B, T), not {samples.dtype} {samples.shape}.")
         frames = self.features.frames(lengths).astype(lengths.dtype)
-        out = np.empty(
-            (len(samples), int(self.features.frames(samples.shape[1])), self.features.n_mels), np.float32
-        )
+        out = np.empty((len(samples), int(self.features.frames(samples.shape[1])), self.features.n_mels), np.float32)
         for row, length, count, target in zip(samples, lengths, frames, out):
             if length and not count:
-                raise ValueError(
-                    f"A row of {length} samples is too short for one frame. Leave it out with `select`."
-                )
+                raise ValueError(f"A row of {length} samples is too short for one frame. Leave it out with `select`.")
             self.features._fill(row[:length], target[:count])
             target[count:] = 0
         changed = {f"{self.column}_lengths": frames, f"host_{self.column}_lengths": frames.tolist()}

@@ -34,6 +34,6 @@ def filter_bank(style: str, n_mels: int, n_fft: int, rate: int, low: float, high
 def window(name: str, size: int) -> np.ndarray:
     if name == "povey":
         return np.hanning(size) ** 0.85
-    return {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "rectangular": np.ones}[name](
-        size + 1
-    )[:-1]
+    return {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "rectangular": np.ones}[name](size + 1)[
+        :-1
+    ]

@@ -25,18 +25,14 @@ class Normalize:
         source = dataset.sequence(column)
         column = next(name for name in dataset.columns if dataset.column(name) is source)
         self.key, width = key or column, math.prod(source.shape)
-        parts = [
-            each for each in on_threads(_moments, Dataset({"x": source}).pieces(1 << 20), cores()) if each[0]
-        ]
+        parts = [each for each in on_threads(_moments, Dataset({"x": source}).pieces(1 << 20), cores()) if each[0]]
         if not parts:
             raise ValueError(f"Column {column!r} has no values to take statistics from.")
         counts, means, squares = (np.array(each, np.float64).reshape(len(parts), -1) for each in zip(*parts))
         mean = (counts * means).sum(axis=0) / counts.sum()
         std = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0).clip(min=0) / counts.sum())
         if not np.isfinite(std).all():
-            raise ValueError(
-                f"Column {column!r}, channel {np.isfinite(std).argmin()} of {width}: not all is finite."
-            )
+            raise ValueError(f"Column {column!r}, channel {np.isfinite(std).argmin()} of {width}: not all is finite.")
         constant = std <= 1e-12 * np.abs(mean)
         self.mean, self.std = mean.reshape(source.shape), np.where(constant, 1, std).reshape(source.shape)
 
@@ -54,9 +50,7 @@ class Normalize:
             mean,
             scale,
         )
-        return batch | {
-            self.key: values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values
-        }
+        return batch | {self.key: values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values}
 
 
 def _computable(values: np.ndarray) -> np.ndarray:

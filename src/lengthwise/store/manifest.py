@@ -68,15 +68,11 @@ class Manifest:
             shards = [Shard(**shard) for shard in content["shards"]]
             for shard in shards:
                 if not SHARD_NAME.fullmatch(shard.file):
-                    raise ValueError(
-                        f"{brief(shard.file)} is not the name of a shard inside the store's folder"
-                    )
+                    raise ValueError(f"{brief(shard.file)} is not the name of a shard inside the store's folder")
             if (stated := content.pop("sha256")) != _sum(content):
                 raise ValueError("its checksum does not match")
             vocabs = {None: None, **dict(enumerate(map(Vocab.from_json, content["vocabs"])))}
-            columns = {
-                c["name"]: Form(c["type"], vocabs[c["vocab"]], c["settings"]) for c in content["columns"]
-            }
+            columns = {c["name"]: Form(c["type"], vocabs[c["vocab"]], c["settings"]) for c in content["columns"]}
             return cls(columns, shards, content["left_out"], content["skipped"], stated)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
@@ -100,9 +96,7 @@ def check_replaceable(where: object, names: list[str], manifest: bytes | None, o
     """Raise unless a folder with these entries is empty, an unfinished store, or a store to overwrite."""
     if manifest is not None and _parse(manifest) is not None:
         if not overwrite:
-            raise FileExistsError(
-                f"{where} is a store already. To replace it, pass overwrite=True (--overwrite)."
-            )
+            raise FileExistsError(f"{where} is a store already. To replace it, pass overwrite=True (--overwrite).")
     elif others := [name for name in names if not SHARD_NAME.fullmatch(name)]:
         raise FileExistsError(
             f"{where} is not a store and is not empty (it holds {brief(min(others))}), so it is never "

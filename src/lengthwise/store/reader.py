@@ -50,9 +50,7 @@ def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
     else:
         data = (folder / NAME).read_bytes() if (folder / NAME).is_file() else None
     if data is None:
-        raise FileNotFoundError(
-            f"There is no store at {where}: it has no {NAME}. `lengthwise prepare` makes one."
-        )
+        raise FileNotFoundError(f"There is no store at {where}: it has no {NAME}. `lengthwise prepare` makes one.")
     return Manifest.decode(data, where)
 
 

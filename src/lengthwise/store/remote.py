@@ -29,9 +29,7 @@ class Remote:
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # with no secret in it
         native = parts.scheme in ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "file")
         try:
-            self._fs, root = fs.FileSystem.from_uri(
-                url if native else "fsspec+" + url.removeprefix("fsspec+")
-            )
+            self._fs, root = fs.FileSystem.from_uri(url if native else "fsspec+" + url.removeprefix("fsspec+"))
         except (ValueError, OSError) as error:
             raise ValueError(f"Cannot open {self.name}: {str(error).replace(url, self.name)}") from None
         self._root = root.rstrip("/")
@@ -42,10 +40,7 @@ class Remote:
     def _names(self) -> list[str]:
         from pyarrow import fs
 
-        return [
-            info.base_name
-            for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
-        ]
+        return [info.base_name for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))]
 
     def read_manifest(self) -> bytes | None:
         try:
@@ -80,9 +75,7 @@ class Remote:
             except (OSError, ValueError) as error:
                 scratch.unlink(missing_ok=True)
                 if attempt == _ATTEMPTS:
-                    cause = (
-                        "its checksum does not match the manifest" if isinstance(error, ValueError) else error
-                    )
+                    cause = "its checksum does not match the manifest" if isinstance(error, ValueError) else error
                     raise type(error)(f"Cannot fetch {self.name}/{shard.file}: {cause}") from None
 
     def upload(self, manifest: Manifest, overwrite: bool) -> None:

@@ -62,9 +62,7 @@ def open_shards(folder: Path, manifest: Manifest) -> Dataset:
     for shard in manifest.shards:
         path = folder / shard.file
         if not path.is_file():
-            raise FileNotFoundError(
-                f"The shard {path} is missing. Copy the store again, or prepare it again."
-            )
+            raise FileNotFoundError(f"The shard {path} is missing. Copy the store again, or prepare it again.")
         table = _map(path, shard)
         known = tables and table.schema == tables[0].schema
         if not known and [(column.name, str(column.type)) for column in table.schema] != expected:
@@ -75,9 +73,7 @@ def open_shards(folder: Path, manifest: Manifest) -> Dataset:
     if not tables:
         raise _damaged(folder, "its manifest lists no shard")
     joined = pa.concat_tables(tables)
-    columns = {
-        name: Column(joined[name], form.vocab, form.settings) for name, form in manifest.columns.items()
-    }
+    columns = {name: Column(joined[name], form.vocab, form.settings) for name, form in manifest.columns.items()}
     return Dataset(columns, manifest.left_out, manifest.skipped)
 
 
@@ -92,9 +88,7 @@ def _map(path: Path, shard: Shard) -> pa.Table:
         for column in table.columns:
             for chunk in column.chunks:
                 # As bytes, strings have their offsets checked and their contents left unread.
-                (chunk.view(pa.large_binary()) if column.type == pa.large_string() else chunk).validate(
-                    full=True
-                )
+                (chunk.view(pa.large_binary()) if column.type == pa.large_string() else chunk).validate(full=True)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise _damaged(path, error) from None
     if len(table) != shard.rows:

@@ -69,9 +69,7 @@ def _check(folder: Path, remote: Remote | None, overwrite: bool) -> None:
         remote.check_replaceable(overwrite)
     elif folder.is_dir():
         names = [path.name for path in folder.iterdir() if path.name not in (LOCK, _STAGE, ".DS_Store")]
-        check_replaceable(
-            folder, names, (folder / NAME).read_bytes() if (folder / NAME).is_file() else None, overwrite
-        )
+        check_replaceable(folder, names, (folder / NAME).read_bytes() if (folder / NAME).is_file() else None, overwrite)
     elif folder.exists():
         raise FileExistsError(f"{folder} is a file, and a store is a folder. Choose another path.")
 
@@ -125,9 +123,7 @@ class Writer:
         forms = {name: merge.Form.of(column) for name, column in shard.by_name.items()}
         for name, form in (self._forms | forms).items():
             sides = [self._forms, forms] if self._notes else [forms]
-            self._forms[name] = merge.common_form(
-                name, [side.get(name, merge.empty_form(form)) for side in sides]
-            )
+            self._forms[name] = merge.common_form(name, [side.get(name, merge.empty_form(form)) for side in sides])
         self._notes.append(self._note(pieces))
         self.done += pieces
 
@@ -143,10 +139,7 @@ class Writer:
         joined = join(self._pieces)
         self._pieces, self._bytes = [], 0
         if not joined.columns:  # only notes of what was left out
-            none = {
-                name: (pa.nulls(0, form.type), form.vocab, form.settings)
-                for name, form in self._forms.items()
-            }
+            none = {name: (pa.nulls(0, form.type), form.vocab, form.settings) for name, form in self._forms.items()}
             joined = of_arrays(none, joined.left_out, joined.skipped)
         forms = {name: merge.Form.of(column) for name, column in joined.by_name.items()}
         shard = write_shard(joined.to_arrow(), self._stage, len(self._notes))

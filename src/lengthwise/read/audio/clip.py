@@ -51,10 +51,8 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
         with soundfile.SoundFile(os.fsencode(clip.path) if os.name == "posix" else clip.path) as file:
             samples, own_rate = _read(file, clip, channel, rate), file.samplerate
     except (soundfile.SoundFileError, TypeError) as error:
-        if not os.path.isfile(clip.path):  # noqa: PTH113
-            raise FileNotFoundError(
-                f"{place}: there is no such file. If the corpus has moved, pass `root`."
-            ) from None
+        if not os.path.isfile(clip.path):
+            raise FileNotFoundError(f"{place}: there is no such file. If the corpus has moved, pass `root`.") from None
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise ValueError(f"{place}: it cannot be decoded ({cause}). Convert it to WAV or FLAC.") from None
     except ValueError as error:
@@ -72,20 +70,14 @@ def _read(file: Any, clip: Clip, channel: int | None, rate: int | None) -> np.nd
     wanted = None if clip.end is None else round(clip.end * own_rate) - first
     most = min(limits.AUDIO_SECONDS * own_rate, limits.ROW_VALUES * own_rate // max(rate or 0, own_rate))
     if first >= max(file.frames, 1):
-        raise ValueError(
-            f"its segment starts at {clip.start:g} s, and the audio ends at {file.frames / own_rate:g} s."
-        )
+        raise ValueError(f"its segment starts at {clip.start:g} s, and the audio ends at {file.frames / own_rate:g} s.")
     left = min(file.frames - first, file.frames if wanted is None else wanted)
     if left > most:
-        raise ValueError(
-            f"it lasts {left / own_rate:,.0f} s, and the limit is {most // own_rate:,} s. Cut it up."
-        )
+        raise ValueError(f"it lasts {left / own_rate:,.0f} s, and the limit is {most // own_rate:,} s. Cut it up.")
     if first:
         file.seek(first)
     blocks = []
-    while left > 0 and len(
-        block := file.read(min(left, _BLOCK_VALUES // file.channels), "float32", always_2d=True)
-    ):
+    while left > 0 and len(block := file.read(min(left, _BLOCK_VALUES // file.channels), "float32", always_2d=True)):
         mixed = channel is None and file.channels > 1
         blocks.append(
             block @ np.full(file.channels, 1 / file.channels, np.float32) if mixed else block[:, channel or 0]

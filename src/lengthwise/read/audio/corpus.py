@@ -49,10 +49,8 @@ class Corpus:
         main = next((names[name] for name in ("wav.scp", *_MAIN_MANIFESTS) if name in names), None)
         if main is not None:
             clips = list(self.clips([main]))
-            stems = {os.path.splitext(clip.path)[0] for clip in clips}  # noqa: PTH122
-            unlisted = [
-                file for file in found if _is_audio(file.name) and os.path.splitext(file.path)[0] not in stems
-            ]
+            stems = {os.path.splitext(clip.path)[0] for clip in clips}
+            unlisted = [file for file in found if _is_audio(file.name) and os.path.splitext(file.path)[0] not in stems]
             self.faults.left_out[f"audio files not in {main.name}"] += len(unlisted)
             yield from clips
             return
@@ -73,18 +71,13 @@ class Corpus:
 
     def _loose(self, found: list[Found], beside: Any = ()) -> Iterator[Clip]:
         """Audio files, with LibriSpeech's transcripts, one transcript beside each, or none."""
-        near = [
-            str(path) for folder in {file.absolute().parent for file in beside} for path in folder.iterdir()
-        ]
+        near = [str(path) for folder in {file.absolute().parent for file in beside} for path in folder.iterdir()]
         others = {path.lower(): path for path in near or [file.path for file in found] if self.transcripts}
-        lists = [
-            path for name, path in others.items() if name.endswith(".trans.txt") and f"{os.sep}._" not in name
-        ]
+        lists = [path for name, path in others.items() if name.endswith(".trans.txt") and f"{os.sep}._" not in name]
         lines = {id: line for path in lists for id, line in keyed_lines(path, self._encoding).items()}
-        audio = [(file, os.path.splitext(file.path)[0]) for file in found if _is_audio(file.name)]  # noqa: PTH122
+        audio = [(file, os.path.splitext(file.path)[0]) for file in found if _is_audio(file.name)]
         texts = [
-            next((others[name] for end in _BESIDE if (name := stem.lower() + end) in others), None)
-            for _, stem in audio
+            next((others[name] for end in _BESIDE if (name := stem.lower() + end) in others), None) for _, stem in audio
         ]
         ids = [stem.rpartition(os.sep)[2] for _, stem in audio]
         distinct, transcribed = len(set(ids)) == len(ids), bool(lines) or any(texts)

@@ -27,11 +27,7 @@ def keyed_lines(path: str | Path, encoding: str) -> Keyed:
 
 def kaldi_clips(folder: Path, root: Any, encoding: str, faults: Faults) -> Iterator[Clip]:
     names = {"segments": "segments", "text": "text", "speaker": "utt2spk", "language": "utt2lang"}
-    tables = {
-        field: keyed_lines(folder / name, encoding)
-        for field, name in names.items()
-        if (folder / name).is_file()
-    }
+    tables = {field: keyed_lines(folder / name, encoding) for field, name in names.items() if (folder / name).is_file()}
     recordings = keyed_lines(folder / "wav.scp", encoding)
     segments = tables.pop("segments", None)
     locate = locator([name for _, name in recordings.values()], folder, root)

@@ -23,7 +23,7 @@ def locator(names: Sequence[str], home: Path, root: str | os.PathLike[str] | Non
             name = name.replace("\\", "/")
             name = name.split("/", cut)[-1]
             bare = files.suffix(name) not in SUFFIXES + UNREADABLE
-            return os.path.join(base, name + ending * bare)  # noqa: PTH118
+            return os.path.join(base, name + ending * bare)
 
         return locate
 
@@ -32,6 +32,6 @@ def locator(names: Sequence[str], home: Path, root: str | os.PathLike[str] | Non
         for cut in range(1 if root is None else name.replace("\\", "/").count("/") + 1):
             for base in bases:
                 for ending in [endings[0]] if files.suffix(name) in SUFFIXES else ["", *endings]:
-                    if os.path.isfile((locate := rule(str(base), ending, cut))(name)):  # noqa: PTH113
+                    if os.path.isfile((locate := rule(str(base), ending, cut))(name)):
                         return locate
     return rule(str(top), "", 0)

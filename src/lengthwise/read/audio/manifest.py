@@ -28,9 +28,7 @@ ROLES = {
 _COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
-def open_manifest(
-    path: Path, columns: Mapping[str, str | int], options: TableOptions
-) -> tuple[Table, dict[str, int]]:
+def open_manifest(path: Path, columns: Mapping[str, str | int], options: TableOptions) -> tuple[Table, dict[str, int]]:
     """The table, and the position of each role that it has a column for."""
     for role in columns:
         one_of("A key of `columns`", role, ROLES)
@@ -58,18 +56,14 @@ def manifest_clips(
     if "audio" not in roles and "id" in roles and not is_json:
         roles["audio"] = roles["id"]
     if "audio" not in roles:
-        raise ValueError(
-            f"{path} has no column of audio files. {table.describe()} Name it in `columns` (--column)."
-        )
+        raise ValueError(f"{path} has no column of audio files. {table.describe()} Name it in `columns` (--column).")
     keys = {role: table.names[at] if is_json else at for role, at in roles.items()}
     if not is_json:
         _read_numbers(
             [row for _, row in rows],
             set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"},
         )
-    locate = locator(
-        [name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root
-    )
+    locate = locator([name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root)
     for where, row in rows:
         try:
             yield _clip(where, row, keys, table.names, locate)
@@ -97,7 +91,7 @@ def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[st
     for role in ("audio", "text"):
         if role in given and (not isinstance(given[role], str) or (role == "audio" and not given[role])):
             raise ValueError(f"{where}: its {role} is {brief(given[role])}, where text was expected.")
-    fields = {"id": os.path.splitext(given["audio"].replace("\\", "/").rpartition("/")[2])[0]}  # noqa: PTH122
+    fields = {"id": os.path.splitext(given["audio"].replace("\\", "/").rpartition("/")[2])[0]}
     fields = {"id": given["audio"]} if files.suffix(given["audio"]) not in SUFFIXES else fields
     for key, value in row.items():
         name = key if isinstance(key, str) else names[key] if names else f"column_{key}"
@@ -105,9 +99,7 @@ def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[st
             fields[f"manifest_{name}" if name in ("audio", "text", "id", "label") else name] = value
     fields |= {role: given[role] for role in ("text", "label") if role in given}
     fields |= {role: str(given[role]) for role in ("id", "speaker") if given.get(role) is not None}
-    times = {
-        role: given.get(role) for role in ("start", "end", "duration") if given.get(role) not in (None, "")
-    }
+    times = {role: given.get(role) for role in ("start", "end", "duration") if given.get(role) not in (None, "")}
     # A duration alone only describes the file, and is often wrong.
     start = seconds(times["start"], "the start", where) if "start" in times else 0.0
     end = seconds(times["end"], "the end", where) if "end" in times else None

@@ -54,9 +54,7 @@ def read_audio(
     if features is not None and not isinstance(features, LogMel):
         raise TypeError(f"features must be a LogMel, not {brief(features)}")
     if features is not None and sample_rate not in (None, features.sample_rate):
-        raise ValueError(
-            f"sample_rate={sample_rate} differs from that of the features, {features.sample_rate}."
-        )
+        raise ValueError(f"sample_rate={sample_rate} differs from that of the features, {features.sample_rate}.")
     one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
     settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "clips"), files.given(path)
@@ -68,13 +66,7 @@ def read_audio(
         vocab, label_vocab = None, label_vocab or vocab
     fields = _field_columns(clips, Tokenizer.of(tokenizer, vocab, **token_options(settings)), label_vocab)
     channel = None if channel is None else whole("channel", channel, 0)
-    rate = (
-        features.sample_rate
-        if features
-        else None
-        if sample_rate is None
-        else whole("sample_rate", sample_rate)
-    )
+    rate = features.sample_rate if features else None if sample_rate is None else whole("sample_rate", sample_rate)
     read = _Decode(features, rate or _first_rate(clips), rate is not None, channel, np.dtype(dtype), on_error)
     tasks = list(_tasks(clips, fields, faults))
 
@@ -93,9 +85,7 @@ def _digest(*parts: object) -> str:
 def _described(clips: Iterator[Clip], pattern: Pattern | None, text: Any, faults: Faults) -> Iterator[Clip]:
     for clip in clips:
         try:
-            clip.fields.update(
-                pattern.fields(Found(clip.path, clip.path.replace("\\", "/"))) if pattern else {}
-            )
+            clip.fields.update(pattern.fields(Found(clip.path, clip.path.replace("\\", "/"))) if pattern else {})
         except ValueError as error:
             faults.add(error)
             continue
@@ -118,9 +108,7 @@ def _field_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Any) ->
         values = [clip.fields.get(name) for clip in clips]
         if name == "text":
             for row in (row for row, value in enumerate(values) if not isinstance(value, str)):
-                raise ValueError(
-                    f"{where(row)}: the transcript is {brief(values[row])}, where text was expected."
-                )
+                raise ValueError(f"{where(row)}: the transcript is {brief(values[row])}, where text was expected.")
             (ids,), vocab = tokenizer([arrays.strings(values)], where)  # type: ignore[arg-type]
             columns[name] = ids, vocab
         elif name == "label":
@@ -190,13 +178,9 @@ class _Decode:
         shape = (0, self.features.n_mels) if self.features else (0,)
         values = np.concatenate(sounds or [np.empty(shape)])
         if self.dtype == np.float16 and np.abs(values).max(initial=0) > 65504:
-            raise ValueError(
-                f"{task.clips[0].where} or a clip after it has values beyond float16. Use float32."
-            )
+            raise ValueError(f"{task.clips[0].where} or a clip after it has values beyond float16. Use float32.")
         settings = {"sample_rate": self.rate} | ({"features": asdict(self.features)} if self.features else {})
-        audio = arrays.sequences(
-            values.astype(self.dtype, copy=False), arrays.starts_of(list(map(len, sounds)))
-        )
+        audio = arrays.sequences(values.astype(self.dtype, copy=False), arrays.starts_of(list(map(len, sounds))))
         fields = task.fields.select(kept) if faults.skipped else task.fields
         faults.left_out.update(fields.left_out)
         columns = {"audio": (audio, None, settings), **fields.by_name}

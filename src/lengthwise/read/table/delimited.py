@@ -146,9 +146,7 @@ class DelimitedBlock:
             if not all(column.null_count or column.type == pa.large_string() for column in columns):
                 return columns  # so there is no blank row
         texts = self.texts(list(types))
-        comma = self.dialect.decimal_comma or not any(
-            pc.any(pc.match_substring(each, ".")).as_py() for each in texts
-        )
+        comma = self.dialect.decimal_comma or not any(pc.any(pc.match_substring(each, ".")).as_py() for each in texts)
         return [
             each if kind == each.type else self._numbers(each, at, kind, comma)
             for each, (at, kind) in zip(texts, types.items())
@@ -162,9 +160,7 @@ class DelimitedBlock:
         for each in (kind, pa.float64()):
             with suppress(pa.ArrowInvalid):
                 return texts.cast(each)
-        row = next(
-            row for row, text in enumerate(texts.to_pylist()) if text is not None and not _is_float(text)
-        )
+        row = next(row for row, text in enumerate(texts.to_pylist()) if text is not None and not _is_float(text))
         name = self.dialect.names[column] if self.dialect.names else column
         raise ValueError(
             f"{self.where(row)}: {brief(given[row].as_py())} in column {name!r} is not a plain number with a decimal "

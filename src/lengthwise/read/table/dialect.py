@@ -87,9 +87,7 @@ def sniff(
     names = None if head is None else tuple(cells[head])
     body = cells[start:]
     width = len(names or body[0])
-    if body and all(
-        len(row) == width + 1 and not row[-1] for row in body
-    ):  # only the rows end in a separator
+    if body and all(len(row) == width + 1 and not row[-1] for row in body):  # only the rows end in a separator
         names, width = (*(names or ()), ""), width + 1
     skip = rows[start][0] if head is None else rows[start - 1][0] + 1
     comma = numeric and any(_DECIMAL_COMMA.fullmatch(cell) for row in body for cell in row)
@@ -128,11 +126,7 @@ def _numeric_start(rows: list[list[str]]) -> tuple[int | None, int]:
     full = [at for at, row in enumerate(rows) if len(row) == width[0][0] or len(row) + 1 == width[0][0] > 2]
     numbers = [at for at in full if counts[at]]
     # "Rate,100" above the header is not a row: the header is the last thing before the numbers go on.
-    words = [
-        at
-        for at in full
-        if not counts[at] and at < numbers[-1] and sum(map(bool, rows[at])) * 2 >= width[0][0]
-    ]
+    words = [at for at in full if not counts[at] and at < numbers[-1] and sum(map(bool, rows[at])) * 2 >= width[0][0]]
     words = [at for at in words if all(not is_number(rows[early][0]) for early in numbers if early < at)]
     if not words:
         return None, numbers[0]
@@ -147,16 +141,13 @@ def _text_start(rows: list[list[str]], wanted: set[str]) -> tuple[int | None, in
     found = [len(wanted.intersection(map(plain, row))) for row in rows]
     if any(found):
         widest = Counter(map(len, rows)).most_common(1)[0][0]
-        head = max(
-            range(len(rows)), key=lambda at: (found[at] > 0, len(rows[at]) >= widest - 1, found[at], -at)
-        )
+        head = max(range(len(rows)), key=lambda at: (found[at] > 0, len(rows[at]) >= widest - 1, found[at], -at))
         return head, head + 1
     width = Counter(map(len, rows[::-1])).most_common(1)[0][0]
     at = next((at for at, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) * 2 > width), 0)
     first, below = rows[at], [row for row in rows[at + 1 :] if len(row) == width]
     over_numbers = any(
-        name and any(cells) and all(map(is_number, filter(None, cells)))
-        for name, *cells in zip(first, *below)
+        name and any(cells) and all(map(is_number, filter(None, cells))) for name, *cells in zip(first, *below)
     )
     if not any(map(is_number, first)) and (over_numbers or _HEADER_WORDS.intersection(map(plain, first))):
         return at, at + 1

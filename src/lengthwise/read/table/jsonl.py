@@ -36,9 +36,7 @@ class JsonBlock:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
-                raise ValueError(
-                    f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line."
-                ) from None
+                raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
             if not isinstance(row, dict):
                 raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
             rows.append(row)
@@ -69,9 +67,7 @@ class JsonBlock:
             for name in names:
                 if not isinstance(found.get(name), str):
                     what = brief(found[name]) if name in found else "missing"
-                    raise ValueError(
-                        f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row."
-                    )
+                    raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
         raise ValueError(f"{self.lines.where(0)} or below: {cause}")
 
 
@@ -81,7 +77,5 @@ def from_array(blocks: Iterator[Lines]) -> Lines:
     try:
         rows = json.loads(b"".join(block.data for block in found))
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{found[0].path}: not a JSON array, nor one JSON object a line ({error})."
-        ) from None
+        raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
     return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())

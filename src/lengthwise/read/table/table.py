@@ -31,9 +31,7 @@ class TableOptions(TypedDict, total=False):
 
 def table_options(options: dict) -> TableOptions:
     """Take the table options out of a reader's keyword options."""
-    return TableOptions(
-        **{name: options.pop(name) for name in TableOptions.__annotations__ if name in options}
-    )  # type: ignore[typeddict-item]
+    return TableOptions(**{name: options.pop(name) for name in TableOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
 
 
 class Table:
@@ -95,9 +93,7 @@ class Table:
             return column
         found = self.matches(column)
         if len(found) > 1:
-            raise ValueError(
-                f"{self.path} has {len(found)} columns {column!r}. Give a position: {listed(found)}."
-            )
+            raise ValueError(f"{self.path} has {len(found)} columns {column!r}. Give a position: {listed(found)}.")
         if not found:
             raise ValueError(f"{self.path} has no column {brief(column)}. {self.describe()}")
         return found[0]
@@ -139,10 +135,7 @@ class Table:
         if len(parts) == 1:
             return parts[0], where
         floats = [any(pa.types.is_float64(each.type) for each in column) for column in zip(*parts)]
-        columns = [
-            [each.cast(pa.float64(), safe=False) for each in c] if f else c
-            for c, f in zip(zip(*parts), floats)
-        ]
+        columns = [[each.cast(pa.float64(), safe=False) for each in c] if f else c for c, f in zip(zip(*parts), floats)]
         return list(map(pa.concat_arrays, columns)), where
 
     def _is_quoted(self, delimiter: str) -> bool:

@@ -49,17 +49,13 @@ def _find_features(block: Records, ours: bool) -> dict[tuple[int, str], np.ndarr
     room, count = 8, -1
     while count < 0:
         if room > MAX_FEATURES:
-            raise ValueError(
-                f"{block.where(0)}: the records from here have over {MAX_FEATURES} features, the limit."
-            )
+            raise ValueError(f"{block.where(0)}: the records from here have over {MAX_FEATURES} features, the limit.")
         keys, values = np.empty((room, 3), np.int64), np.zeros((room, len(block.spans), 2), np.int32)
         good = np.ones(len(block.spans), bool)
         count, room = messages.scan(block.data, block.spans, ours, keys, values, good), room * 8
     if not good.all():
         raise Malformed(~good)
-    names = [
-        block.data[start:stop].tobytes().decode(errors="backslashreplace") for _, start, stop in keys[:count]
-    ]
+    names = [block.data[start:stop].tobytes().decode(errors="backslashreplace") for _, start, stop in keys[:count]]
     return dict(zip(zip(keys[:count, 0].tolist(), names), values))
 
 
@@ -128,9 +124,7 @@ def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: boo
         offsets, unit = ends[offsets], np.dtype(spec.dtype).itemsize
     size, counts = min(math.prod(shape) * unit, 1 << 62), np.diff(offsets)
     missing = ours and not sequence and not shape  # may be
-    for record in np.flatnonzero(
-        counts % size if sequence else (counts != size) & ((counts > 0) | (not missing))
-    )[:1]:
+    for record in np.flatnonzero(counts % size if sequence else (counts != size) & ((counts > 0) | (not missing)))[:1]:
         raise ValueError(
             f"{block.where(record)}: {name!r} has {counts[record]} {'bytes' if values.type == pa.large_binary() and spec.dtype not in TEXT_TYPES else 'values'}, which do not "
             f"make the shape {spec.shape} of {spec.dtype}. Check `decode`."
@@ -142,14 +136,10 @@ def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: boo
             steps = arrays.from_numpy(np.require(flat.view(spec.dtype), requirements="A").reshape(-1, *shape))
         else:
             kind = pa.from_numpy_dtype(np.dtype(spec.dtype).newbyteorder("="))
-            cast = (
-                values.view(kind) if (values.type, kind) == (pa.int64(), pa.uint64()) else values.cast(kind)
-            )
+            cast = values.view(kind) if (values.type, kind) == (pa.int64(), pa.uint64()) else values.cast(kind)
             steps = arrays.from_numpy(arrays.to_numpy(cast).reshape(-1, *shape))
     except pa.ArrowException as error:
-        raise ValueError(
-            f"{block.where(0)} or a later record: {name!r} is not {spec.dtype} ({error})."
-        ) from None
+        raise ValueError(f"{block.where(0)} or a later record: {name!r} is not {spec.dtype} ({error}).") from None
     if sequence:
         return arrays.sequences(steps, offsets // size)
     return steps if counts.all() else steps.take(arrays.from_numpy(offsets[:-1] // size, counts > 0))

@@ -26,9 +26,7 @@ _TABLE = _crc_table()
 
 
 def _has_instruction(context: Any) -> bool:
-    return (
-        platform.machine().lower() in ("x86_64", "amd64") and "+sse4.2" in context.codegen().magic_tuple()[2]
-    )
+    return platform.machine().lower() in ("x86_64", "amd64") and "+sse4.2" in context.codegen().magic_tuple()[2]
 
 
 @intrinsic
@@ -66,10 +64,7 @@ def _masked_crc(data: np.ndarray, start: int, stop: int) -> int:
 @inline
 def _load(data: np.ndarray, at: int) -> int:
     return (
-        np.int64(data[at])
-        | np.int64(data[at + 1]) << 8
-        | np.int64(data[at + 2]) << 16
-        | np.int64(data[at + 3]) << 24
+        np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
     )
 
 

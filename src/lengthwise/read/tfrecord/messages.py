@@ -169,12 +169,8 @@ def read_features(
                     kind == FLOATS and (wire == _DELIMITED or wire == _FIXED32) and not size % 4
                 ):
                     if size:
-                        raw[filled + size - 1] = data[
-                            item - 1
-                        ]  # so that a run with bounds checks covers the copy
-                        copy_bytes(
-                            np.int64(raw.ctypes.data) + filled, np.int64(data.ctypes.data) + start, size
-                        )
+                        raw[filled + size - 1] = data[item - 1]  # so that a run with bounds checks covers the copy
+                        copy_bytes(np.int64(raw.ctypes.data) + filled, np.int64(data.ctypes.data) + start, size)
                     filled, count = filled + size, count + (1 if kind == BYTES else size // 4)
                     if kind == BYTES:
                         numbers[used], used = filled, used + 1

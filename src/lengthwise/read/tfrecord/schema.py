@@ -45,10 +45,7 @@ def encode(specs: dict[str, Spec]) -> bytes:
     return (
         MAGIC
         + json.dumps(
-            {
-                name: [*spec[:2], spec.vocab and spec.vocab.to_json(), spec.settings]
-                for name, spec in specs.items()
-            }
+            {name: [*spec[:2], spec.vocab and spec.vocab.to_json(), spec.settings] for name, spec in specs.items()}
         ).encode()
     )
 

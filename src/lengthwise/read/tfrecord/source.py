@@ -48,9 +48,7 @@ def _unpacker(path: Path) -> files.Unpacker:
     with path.open("rb") as file:
         head = file.read(framing.HEADER)
     # A plain file may start with the magic bytes of either kind, so its CRC is asked first.
-    verdict = framing.find_records(
-        np.frombuffer(head, np.uint8), 0, limits.RECORD_BYTES, np.empty((1, 2), np.int64)
-    )[2]
+    verdict = framing.find_records(np.frombuffer(head, np.uint8), 0, limits.RECORD_BYTES, np.empty((1, 2), np.int64))[2]
     if len(head) < framing.HEADER or verdict == framing.BAD_LENGTH:
         if head.startswith(b"\x1f\x8b\x08"):
             return gzip.open
@@ -76,9 +74,7 @@ def blocks_of(path: Path) -> Iterator[Records]:
             if count:
                 yield Records(str(path), offset, data, spans[:count])
         if verdict == framing.BAD_LENGTH:
-            raise ValueError(
-                f"{path}, offset {offset + at}: the length's CRC is wrong. It is damaged, or no TFRecord."
-            )
+            raise ValueError(f"{path}, offset {offset + at}: the length's CRC is wrong. It is damaged, or no TFRecord.")
         if verdict == framing.TOO_LONG:
             raise ValueError(
                 f"{path}, offset {offset + at}: the record is over the limit of {limits.RECORD_BYTES >> 20} MiB."

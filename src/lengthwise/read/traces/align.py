@@ -42,9 +42,7 @@ def tracks_of(streams: list[Stream], max_gap: float | None, left_out: Counter[st
     return tracks
 
 
-def _track(
-    path: str, values: np.ndarray, times: np.ndarray, max_gap: float | None, left_out: Counter[str]
-) -> Track:
+def _track(path: str, values: np.ndarray, times: np.ndarray, max_gap: float | None, left_out: Counter[str]) -> Track:
     steps = times[1:] - times[:-1]
     if not len(steps):
         return Track(values, times, math.inf, np.empty(0, np.int64))
@@ -75,9 +73,7 @@ def _rising(
     values, times = values[:, order], times[order]
     stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
     if len(stamps) == 1:
-        raise ValueError(
-            f"{path}: its clock stands still. Pass time=False (--no-clock) to read it without one."
-        )
+        raise ValueError(f"{path}: its clock stands still. Pass time=False (--no-clock) to read it without one.")
     if np.median(counts) < _COARSE:
         left_out["samples with a repeated stamp, averaged"] += len(times) - len(stamps)
         return (np.add.reduceat(values, firsts, axis=1, dtype=np.float64) / counts).astype(np.float32), stamps
@@ -164,9 +160,7 @@ def _resample(
     # taken out and the rest mirrored, so that the filter meets no jump there.
     factor = math.ceil(1 / (step * rate) / _SAME_RATE)
     if (len(out) + 2 * _EDGE) * factor * len(values) > limits.ROW_VALUES:
-        raise ValueError(
-            f"Going from {1 / step:g} Hz to {rate:g} Hz is over the limit. Check `rate` and `time_unit`."
-        )
+        raise ValueError(f"Going from {1 / step:g} Hz to {rate:g} Hz is over the limit. Check `rate` and `time_unit`.")
     fine = np.empty(((len(out) - 1) * factor + 1, len(values)), np.float32)
     inside = _interpolate(times, values, start, stop, 1 / (rate * factor), fine, 0)
     reach = min(len(fine) // 2, factor)  # the ends are means, or one noisy sample would show through

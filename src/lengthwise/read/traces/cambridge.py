@@ -22,9 +22,7 @@ def from_bytes(path: str) -> list[Stream]:
             f"whose records have {_RECORD.itemsize} bytes."
         )
     records = np.frombuffer(data, _RECORD)
-    return _streams(
-        path, records["nanos"].astype(np.int64), records["sensor"], records["values"].T.astype(np.float32)
-    )
+    return _streams(path, records["nanos"].astype(np.int64), records["sensor"], records["values"].T.astype(np.float32))
 
 
 def is_text(path: str, dialect: Dialect) -> bool:
@@ -48,7 +46,5 @@ def _streams(path: str, nanos: np.ndarray, sensors: np.ndarray, values: np.ndarr
     for code, sensor in _SENSORS.items():
         if len(rows := np.flatnonzero(sensors == code)):
             names = tuple(f"{sensor}.{axis}" for axis in "xyz")
-            streams.append(
-                Stream(path, names, values.take(rows, axis=1), *from_numbers(nanos[rows], "ns", None, path))
-            )
+            streams.append(Stream(path, names, values.take(rows, axis=1), *from_numbers(nanos[rows], "ns", None, path)))
     return streams

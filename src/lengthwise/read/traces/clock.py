@@ -83,9 +83,7 @@ def is_epoch(first: float, unit: str) -> bool:
     return _EPOCH_SECONDS[0] <= first * NANOS[unit] / 1e9 <= _EPOCH_SECONDS[1]
 
 
-def from_numbers(
-    stamps: np.ndarray, unit: str | None, rate: float | None, path: str
-) -> tuple[np.ndarray, int]:
+def from_numbers(stamps: np.ndarray, unit: str | None, rate: float | None, path: str) -> tuple[np.ndarray, int]:
     """Seconds after the first stamp, and that one in nanoseconds."""
     first = stamps[0].item()
     after = stamps - first
@@ -128,14 +126,10 @@ def from_text(texts: pa.Array, form: str | None, where: Callable[[int], str]) ->
     whole = whole if form else pc.replace_substring_regex(whole, r"(\d)T(\d)", r"\1 \2")
     nanos = arrays.to_numpy(pc.utf8_rpad(parts.field("fraction"), 9, "0").cast(pa.int64()))
     forms = (
-        [re.sub(r"[.,:]%f", "", form)]
-        if form
-        else [each for each in _FORMATS if _parse(whole[:1], each)[0].is_valid]
+        [re.sub(r"[.,:]%f", "", form)] if form else [each for each in _FORMATS if _parse(whole[:1], each)[0].is_valid]
     )
     parsed = [_parse(whole, each) for each in forms]
-    readings = [
-        arrays.to_numpy(each.cast(pa.int64())) * 10**9 + nanos for each in parsed if not each.null_count
-    ]
+    readings = [arrays.to_numpy(each.cast(pa.int64())) * 10**9 + nanos for each in parsed if not each.null_count]
     if not readings:
         row = max((arrays.first_true(each.is_null()) for each in parsed), default=0)
         raise ValueError(

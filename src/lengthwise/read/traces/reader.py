@@ -62,13 +62,9 @@ def read_traces(
     faults, roots = Faults(on_error, "recordings"), files.given(path)
     recordings = recordings_in(roots, Pattern(pattern) if pattern else None, faults)
     wanted = tuple(as_list(channels))
-    tables = TableReader(
-        time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings)
-    )
+    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings))
     classes = _classes(recordings, vocab, tables.options.get("encoding", "utf-8"))
-    read = _Read(
-        tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error
-    )
+    read = _Read(tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error)
     return run(read.settled(recordings), _tasks(recordings, faults), source=files.named(roots), **settings)
 
 
@@ -83,9 +79,7 @@ def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | 
     return label_ids(list(found), vocab, list(found.values()).__getitem__)[1] if found else None
 
 
-def _tasks(
-    recordings: list[Recording], faults: Faults
-) -> list[tuple[list[Recording], Counter[str], list[str]]]:
+def _tasks(recordings: list[Recording], faults: Faults) -> list[tuple[list[Recording], Counter[str], list[str]]]:
     tasks: list[Any] = [([], faults.left_out, faults.skipped)]
     size = 0
     for recording in recordings:
@@ -127,16 +121,12 @@ class _Read:
         for recording in (each for each in recordings if len(each.parts) == usual[0][0]):
             try:
                 streams = next(self._takes(recording, Counter(), {}, probe=True))[0]
-                clocked = (
-                    self.rate is None and streams and all(stream.times is not None for stream in streams)
-                )
+                clocked = self.rate is None and streams and all(stream.times is not None for stream in streams)
                 rate = align.own_rate(align.tracks_of(streams, None, Counter())) if clocked else None
             except (ValueError, OSError, StopIteration):
                 continue  # the task that holds it will say why
             names = sorted((name for stream in streams for name in stream.names), key=_by_number)
-            return replace(
-                self, channels=self.channels or tuple(names), rate=self.rate or rate or self.source_rate
-            )
+            return replace(self, channels=self.channels or tuple(names), rate=self.rate or rate or self.source_rate)
         return self
 
     def _takes(
@@ -145,9 +135,7 @@ class _Read:
         """The streams, fields and place of a recording or, in a `.ts` file, of each line."""
         first = recording.parts[0][1]
         if files.suffix(first) == ".ts":
-            for values, fields, where in uea.series_of(
-                first, self.tables.options.get("encoding", "utf-8"), left_out
-            ):
+            for values, fields, where in uea.series_of(first, self.tables.options.get("encoding", "utf-8"), left_out):
                 yield [Stream(where, tuple(map(str, range(len(values)))), values)], fields, where
             return
         streams = []
@@ -169,9 +157,7 @@ class _Read:
         places = {name if exact else plain(name): at for at, name in enumerate(names)}
         order = [places.get(name if exact else plain(name), -1) for name in self.channels]
         if len(places) < len(names):
-            raise ValueError(
-                f"{where}: two channels have one name among {listed(names)}. Add {{sensor}} to `pattern`."
-            )
+            raise ValueError(f"{where}: two channels have one name among {listed(names)}. Add {{sensor}} to `pattern`.")
         if -1 in order or (len(names) > len(order) and not self.chosen):
             raise ValueError(
                 f"{where}: the recording has the channels {listed(names)}, where {listed(self.channels)} were "
@@ -179,30 +165,21 @@ class _Read:
             )
         return order
 
-    def _aligned(
-        self, streams: list[Stream], where: str, left_out: Counter[str]
-    ) -> list[tuple[np.ndarray, Any]]:
+    def _aligned(self, streams: list[Stream], where: str, left_out: Counter[str]) -> list[tuple[np.ndarray, Any]]:
         if self.source_rate:
             streams = [
                 s._replace(times=np.arange(s.values.shape[1]) / self.source_rate) if s.times is None else s
                 for s in streams
             ]
         if any(stream.times is None for stream in streams):
-            if (
-                self.keep_time
-                or len({(stream.values.shape[1], stream.times is None) for stream in streams}) > 1
-            ):
-                raise ValueError(
-                    f"{where}: this needs a clock, and a file has none. Pass `time` or `source_rate`."
-                )
+            if self.keep_time or len({(stream.values.shape[1], stream.times is None) for stream in streams}) > 1:
+                raise ValueError(f"{where}: this needs a clock, and a file has none. Pass `time` or `source_rate`.")
             return [(np.concatenate([stream.values for stream in streams]).T, None)]
         tracks = align.tracks_of(streams, self.max_gap, left_out)
         if self.tables.rate is None:
             own = align.own_rate(tracks)
             if own and not (self.rate and align.is_near(own, self.rate)):
-                raise ValueError(
-                    f"{where} is at {own:g} Hz, and the first recording at {self.rate}. Pass `rate`."
-                )
+                raise ValueError(f"{where} is at {own:g} Hz, and the first recording at {self.rate}. Pass `rate`.")
             if rows := align.as_recorded(tracks):
                 return rows
         return align.resampled(where, tracks, self.rate or 1, left_out)
@@ -223,9 +200,7 @@ class _Read:
                 rows += list(self._rows(recording, faults.left_out, known))
             except (ValueError, OSError) as error:
                 faults.add(error)
-        return of_arrays(
-            self._columns(rows) if rows else {}, left_out + faults.left_out, skipped + faults.skipped
-        )
+        return of_arrays(self._columns(rows) if rows else {}, left_out + faults.left_out, skipped + faults.skipped)
 
     def _columns(self, rows: list[_Row]) -> dict[str, Any]:
         values = np.empty((sum(len(row.values) for row in rows), rows[0].values.shape[1]), np.float32)
@@ -239,16 +214,10 @@ class _Read:
             )
         }
         if self.classes is not None:
-            ids = label_ids(
-                [row.fields.get("label") for row in rows], self.classes, lambda at: rows[at].where
-            )[0]
-            labels = (
-                (ids[:, None] == np.arange(len(self.classes))).astype(np.float32) if self.one_hot else ids
-            )
+            ids = label_ids([row.fields.get("label") for row in rows], self.classes, lambda at: rows[at].where)[0]
+            labels = (ids[:, None] == np.arange(len(self.classes))).astype(np.float32) if self.one_hot else ids
             columns["label"] = arrays.from_numpy(labels), self.classes
         for name in [name for name in dict.fromkeys(["file", *rows[0].fields]) if name not in columns]:
             found = [row.fields.get(name, "") for row in rows]
-            columns[name] = (
-                arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.float32(found))
-            )
+            columns[name] = arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.float32(found))
         return columns

@@ -28,18 +28,14 @@ def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str,
     """`clock` is None unless the user named it. `wanted` are the plain names of the channels asked for, if any."""
     rows = [row for row in dialect.sample if len(row) == dialect.width]
     sample = [[row[at] for row in rows if row[at]] for at in range(dialect.width)]
-    numeric = [
-        any(is_number(cell) or _NUMBER_WITH_MARKS.fullmatch(cell) for cell in cells) for cells in sample
-    ]
+    numeric = [any(is_number(cell) or _NUMBER_WITH_MARKS.fullmatch(cell) for cell in cells) for cells in sample]
     names = dialect.names or tuple(map(str, range(dialect.width)))
     ranks = list(map(clock_rank, names))
     unsure = clock is None and not dialect.names and numeric[0] and sum(numeric) > 1
     if clock is None and dialect.names:
         ranked = [at for at, rank in enumerate(ranks) if rank and sample[at]]
         ranked.sort(key=lambda at: (-ranks[at], not numeric[at], plain(names[at])))
-        apart = [
-            at for word in ("date", "time") for at in ranked if plain(names[at]) == word and not numeric[at]
-        ]
+        apart = [at for word in ("date", "time") for at in ranked if plain(names[at]) == word and not numeric[at]]
         clock = tuple(apart if len(apart) == 2 and not numeric[ranked[0]] else ranked[:1])
     elif clock is None:
         clock = (0,) if unsure or any(map(_DATE_OR_TIME.search, sample[0])) else ()
@@ -54,8 +50,5 @@ def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str,
         elif not ranks[at]:
             unused.append(name)
     whole = [all(cell.lstrip("-").isdigit() for cell in cells) for cells in sample]
-    types = {
-        at: pa.large_string() if not numeric[at] else pa.int64() if whole[at] else pa.float64()
-        for at in clock
-    }
+    types = {at: pa.large_string() if not numeric[at] else pa.int64() if whole[at] else pa.float64() for at in clock}
     return Roles(clock, tuple(channels), types | dict.fromkeys(channels, pa.float32()), tuple(unused), unsure)

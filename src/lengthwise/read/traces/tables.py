@@ -27,9 +27,7 @@ class TableReader:
     wanted: tuple[str, ...]  # plain names; empty for all
     options: TableOptions
 
-    def __call__(
-        self, path: str, left_out: Counter[str], known: dict[bytes, Dialect], probe: bool
-    ) -> list[Stream]:
+    def __call__(self, path: str, left_out: Counter[str], known: dict[bytes, Dialect], probe: bool) -> list[Stream]:
         """With `probe`, only the start of the file is read."""
         table = Table(path, (), True, 1 << 18 if probe else 1 << 20, known, **self.options)
         dialect = table.dialect
@@ -51,11 +49,7 @@ class TableReader:
             stamps, channels = [], (0, *channels)
         left_out.update(table.left_out)
         left_out.update(f"columns {name!r}, which are not signals" for name in roles.unused)
-        names = (
-            tuple(table.names[at] for at in channels)
-            if table.names
-            else tuple(map(str, range(len(channels))))
-        )
+        names = tuple(table.names[at] for at in channels) if table.names else tuple(map(str, range(len(channels))))
         values = np.array([_numbers(each) for each in cells[len(stamps) :]], np.float32)
         _check_values(values, names, bool(stamps), where)
         if not stamps:
@@ -83,28 +77,17 @@ class TableReader:
             "one, or time=False (--no-clock) if it is a channel."
         )
 
-    def _times(
-        self, path: str, stamps: list[pa.Array], name: str | tuple[()], where: Where
-    ) -> tuple[np.ndarray, int]:
+    def _times(self, path: str, stamps: list[pa.Array], name: str | tuple[()], where: Where) -> tuple[np.ndarray, int]:
         if stamps[0].type == pa.large_string():
             texts = [pc.utf8_trim_whitespace(each) for each in stamps]
             joined = pc.binary_join_element_wise(*texts, arrays.strings([" "])[0])
             return clock.from_text(joined, self.time_format, where)
         numbers = _numbers(stamps[0])
         if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
-            raise ValueError(
-                f"{where(int(np.isfinite(numbers).argmin()))}: the time is missing. Remove the row."
-            )
+            raise ValueError(f"{where(int(np.isfinite(numbers).argmin()))}: the time is missing. Remove the row.")
         unit = self.time_unit or (clock.unit_in(name) if name else None)
-        if (
-            not self.time_unit
-            and unit == "ms"
-            and numbers.dtype.kind == "f"
-            and clock.is_epoch(numbers[0], "s")
-        ):
-            raise ValueError(
-                f"{path}: its clock is headed ms but looks like seconds. Pass time_unit (--time-unit)."
-            )
+        if not self.time_unit and unit == "ms" and numbers.dtype.kind == "f" and clock.is_epoch(numbers[0], "s"):
+            raise ValueError(f"{path}: its clock is headed ms but looks like seconds. Pass time_unit (--time-unit).")
         return clock.from_numbers(numbers, unit, self.rate, path)
 
 
@@ -117,11 +100,7 @@ def _check_values(values: np.ndarray, names: Sequence[str], has_clock: bool, whe
     if np.isfinite(values).all():
         return
     for channel in np.flatnonzero(np.isnan(values).all(axis=1)):
-        raise ValueError(
-            f"{where(0)}: column {names[channel]!r} has no values. Leave it out with `channels`."
-        )
+        raise ValueError(f"{where(0)}: column {names[channel]!r} has no values. Leave it out with `channels`.")
     for row, channel in np.argwhere(np.isinf(values.T) if has_clock else ~np.isfinite(values.T))[:1]:
-        cause = (
-            "is not finite" if np.isinf(values[channel, row]) else "is missing, with no clock to bridge it by"
-        )
+        cause = "is not finite" if np.isinf(values[channel, row]) else "is missing, with no clock to bridge it by"
         raise ValueError(f"{where(row)}: the value of {names[channel]!r} {cause}. Fix or remove the row.")

@@ -30,15 +30,11 @@ def is_set(header: dict[str, list[str]], tag: str) -> bool:
     return "".join(header.get(tag, [])[:1]).lower() == "true"
 
 
-def series_of(
-    path: str, encoding: str, left_out: Counter[str]
-) -> Iterator[tuple[np.ndarray, dict[str, object], str]]:
+def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tuple[np.ndarray, dict[str, object], str]]:
     """The (channels, T) values of each line, its label or target, and where it stands."""
     header = header_of(path, encoding)
     if is_set(header, "timestamps"):
-        raise ValueError(
-            f"{path}: .ts files with time stamps are not read. Save the series as tables with a clock."
-        )
+        raise ValueError(f"{path}: .ts files with time stamps are not read. Save the series as tables with a clock.")
     field = "label" if is_set(header, "classlabel") else "target" if is_set(header, "targetlabel") else None
     for where, line in files.numbered_lines(path, encoding):
         if line.startswith(("#", "%", "@")):

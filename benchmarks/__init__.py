@@ -1,0 +1,1 @@
+"""Time lengthwise beside the fastest other ways. See docs/benchmarks.md."""

@@ -1,0 +1,109 @@
+"""Race some functions against each other, and print times, ratios and peak memory. Memory needs Linux."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+from collections import deque
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import pyarrow as pa
+
+only = ""
+_SECONDS = 0.6  # for each contestant
+
+
+def wanted(name):
+    return only.lower() in name.lower()
+
+
+def real_data(name):
+    """A public data set under LENGTHWISE_DATA, or None."""
+    path = Path(os.environ.get("LENGTHWISE_DATA", "data"), name)
+    if not path.exists():
+        print(f"(no {name} under LENGTHWISE_DATA: its cases are left out)")
+    return path if path.exists() else None
+
+
+def drain(batches):
+    deque(batches, maxlen=0)
+
+
+def status(field):
+    return 1024 * int(
+        next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)).split()[1]
+    )
+
+
+def peak_bytes(function):
+    """How far the resident memory rises, mapped files included."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    function()
+    return max(status("VmHWM") - before, 0)
+
+
+def python(code):
+    """Run code in a new process, and give what it printed."""
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+
+
+def _timed(function):
+    start = perf_counter()
+    function()
+    return perf_counter() - start
+
+
+def _shown(seconds):
+    return (
+        f"{seconds:.2f} s"
+        if seconds >= 1
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds >= 1e-3
+        else f"{seconds * 1e6:.3g} us"
+    )
+
+
+def race(name, ours, peers=None, targets=None, per=1):
+    """Print the median time of each, over `per`. `targets` maps a peer to the ratio that we aim for.
+
+    A peer may be a list of settings, of which the fastest counts, or (function, per) if it does less work.
+    """
+    if not wanted(name):
+        return
+    entries = [("", ours, per)]
+    for peer, settings in (peers or {}).items():
+        for each in settings if isinstance(settings, list) else [settings]:
+            entries.append((peer, *each) if isinstance(each, tuple) else (peer, each, per))
+    firsts = [_timed(function) for _, function, _ in entries]
+    times = [[first] if first > 3 and peer else [] for first, (peer, *_) in zip(firsts, entries)]  # slow peers run once
+    for turn in range(1, 4):  # in turns, so that a slow spell of the machine hits all alike
+        for found, first, (peer, function, _) in zip(times, firsts, entries):
+            while not (first > 3 and peer) and (len(found) < turn or sum(found) < _SECONDS * turn / 3):
+                found.append(_timed(function))
+    seconds = [median(found) / count for found, (*_, count) in zip(times, entries)]
+    print(f"{name}: {_shown(seconds[0])}, peak {peak_bytes(ours) / 1e6:.0f} MB")
+    for peer in peers or {}:
+        best = min((at for at, entry in enumerate(entries) if entry[0] == peer), key=seconds.__getitem__)
+        ratio, target = seconds[best] / seconds[0], (targets or {}).get(peer)
+        verdict = (
+            f"  target {target:.3g}x {'met' if ratio >= target else 'MISSED'}"
+            if target
+            else "  SLOWER" * (ratio < 0.95)
+        )
+        memory = f", peak {peak_bytes(entries[best][1]) / 1e6:.0f} MB" if firsts[best] < 3 else ""
+        print(f"    {ratio:7.2f}x  {peer}: {_shown(seconds[best])}{memory}{verdict}", flush=True)
+
+
+def figure(name, value, at_most=None, at_least=None, form=".1%"):
+    """Print a figure that is not a time."""
+    bound = at_least if at_most is None else at_most
+    met = bound is None or (value >= at_least if at_most is None else value <= at_most)
+    verdict = "" if bound is None else f"  target {bound:{form}} {'met' if met else 'MISSED'}"
+    print(f"{name}: {value:{form}}{verdict}", flush=True)
