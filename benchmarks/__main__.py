@@ -18,6 +18,7 @@ parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("groups", nargs="*", help=f"of {GROUPS + SLOW}; by default all but {SLOW}")
 parser.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
 parser.add_argument("--only", default="", help="run only the cases with this text in their name")
+parser.add_argument("--plain-malloc", action="store_true", help="leave the allocator as it is (one group)")
 args = parser.parse_args()
 
 if len(args.groups) != 1:  # each group gets a fresh process, so that no library's threads slow the next
@@ -29,6 +30,8 @@ if len(args.groups) != 1:  # each group gets a fresh process, so that no library
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 harness.only = args.only
+if not args.plain_malloc:
+    harness.keep_freed_memory()
 module = importlib.import_module(f"benchmarks.{args.groups[0]}")
 for size in args.size if args.groups[0] in GROUPS else ["usual"]:
     print(f"\n## {args.groups[0]}, {size}", flush=True)

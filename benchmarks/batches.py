@@ -74,7 +74,7 @@ def text(path, folder):
     race("512 names", ours, peers, {"indexing tensors in RAM": 2, "DataLoader": 30}, batches)
 
     size = sum(file.stat().st_size for file in (folder / "text").glob("*.arrow"))
-    sharded = store.save(folder / "shards", shard_bytes=size // 210)
+    sharded = store.save(folder / "shards", shard_bytes=size // 225)
     part = store.split(0.9)[0]
     for name, other in {f"{len(list((folder / 'shards').glob('*.arrow')))} shards": sharded, "a split": part}.items():
         function, _ = epoch(other, lw.NextToken("text"), batch_size=512)

@@ -10,16 +10,17 @@ import soundfile
 from benchmarks import inputs, sensors
 from benchmarks.harness import figure, python, race, wanted
 
+# The system's own figure for a child would include the memory of this process.
+MAIN = "import atexit, lengthwise.cli; atexit.register(lambda: print(open('/proc/self/status').read())); lengthwise.cli.main()"
+
 
 def command(*words, **env):
+    """Its seconds and peak megabytes."""
     start = perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "lengthwise", *map(str, words)], stdout=subprocess.DEVNULL, env=os.environ | env
+    done = subprocess.run(
+        [sys.executable, "-c", MAIN, *map(str, words)], check=True, capture_output=True, text=True, env=os.environ | env
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"lengthwise {words} failed")
-    return perf_counter() - start, usage.ru_maxrss / 1e3
+    return perf_counter() - start, int(done.stdout.split("VmHWM:")[1].split()[0]) / 1e3
 
 
 def run(scale, folder):

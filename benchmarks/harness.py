@@ -16,6 +16,13 @@ only = ""
 _SECONDS = 0.6  # for each contestant
 
 
+def keep_freed_memory():
+    """By default glibc gives large blocks back at once, and peers that allocate each batch lose 5x to page faults."""
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
 def wanted(name):
     return only.lower() in name.lower()
 
@@ -81,11 +88,12 @@ def race(name, ours, peers=None, targets=None, per=1):
     for peer, settings in (peers or {}).items():
         for each in settings if isinstance(settings, list) else [settings]:
             entries.append((peer, *each) if isinstance(each, tuple) else (peer, each, per))
-    firsts = [_timed(function) for _, function, _ in entries]
-    times = [[first] if first > 3 and peer else [] for first, (peer, *_) in zip(firsts, entries)]  # slow peers run once
+    for _, function, _ in entries:
+        function()
+    times = [[] for _ in entries]
     for turn in range(1, 4):  # in turns, so that a slow spell of the machine hits all alike
-        for found, first, (peer, function, _) in zip(times, firsts, entries):
-            while not (first > 3 and peer) and (len(found) < turn or sum(found) < _SECONDS * turn / 3):
+        for found, (_, function, _) in zip(times, entries):
+            while (len(found) < turn and sum(found) < 2) or sum(found) < _SECONDS * turn / 3:
                 found.append(_timed(function))
     seconds = [median(found) / count for found, (*_, count) in zip(times, entries)]
     print(f"{name}: {_shown(seconds[0])}, peak {peak_bytes(ours) / 1e6:.0f} MB")
@@ -97,7 +105,7 @@ def race(name, ours, peers=None, targets=None, per=1):
             if target
             else "  SLOWER" * (ratio < 0.95)
         )
-        memory = f", peak {peak_bytes(entries[best][1]) / 1e6:.0f} MB" if firsts[best] < 3 else ""
+        memory = f", peak {peak_bytes(entries[best][1]) / 1e6:.0f} MB" if min(times[best]) < 2 else ""
         print(f"    {ratio:7.2f}x  {peer}: {_shown(seconds[best])}{memory}{verdict}", flush=True)
 
 

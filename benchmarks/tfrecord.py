@@ -55,7 +55,7 @@ def run(scale, folder):
             f"Write {name} records, each",
             lambda dataset=dataset, path=path: dataset.to_tfrecord(path),
             peers,
-            {"TensorFlow": 10},
+            {"TensorFlow": 10} if name == "small" else {},
             len(dataset),
         )
         for compression in ("", "GZIP") if name == "small" else ("",):

@@ -39,6 +39,11 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
+def take_options(options: dict[str, Any], kind: type) -> Any:
+    """Take those that a TypedDict names out of some keyword options."""
+    return {name: options.pop(name) for name in kind.__annotations__ if name in options}
+
+
 def optional(module: str, extra: str | None = None) -> ModuleType:
     """Import a library that is not a dependency, or say how to get it."""
     try:

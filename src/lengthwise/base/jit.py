@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -51,6 +52,37 @@ def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
         cgutils.raw_memcpy(builder, to, start, args[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), build
+
+
+@intrinsic(prefer_literal=True)
+def copy_lines(_: Any, target: Any, source: Any, lines: Any, streaming: Any) -> Any:
+    """Copy 64-byte lines with vector moves. If `streaming`, they bypass the cache, and `target` must be aligned."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
+        to, start = (builder.inttoptr(address, line) for address in args[:2])
+        with cgutils.for_range(builder, args[2]) as loop:
+            value = builder.load(builder.gep(start, [loop.index]), align=1)
+            store = builder.store(value, builder.gep(to, [loop.index]), align=64 if streaming.literal_value else 1)
+            if streaming.literal_value:
+                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        if streaming.literal_value:
+            builder.fence("seq_cst")
+
+    return types.void(types.int64, types.int64, types.int64, streaming), build
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to load a cache line. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), number(0), number(3), number(1)])
+
+    return types.void(types.int64), build
 
 
 @intrinsic

@@ -5,13 +5,12 @@ the rest of start-up.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from lengthwise.base.checks import brief
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -32,6 +31,7 @@ def describe(kind: pa.DataType) -> tuple[bool, tuple[int, ...], np.dtype | None]
     return sequence, tuple(shape), _dtype(kind) if is_number(kind) else None
 
 
+@cache
 def _dtype(kind: pa.DataType) -> np.dtype:
     if pa.types.is_boolean(kind):
         return np.dtype(bool)
@@ -138,102 +138,13 @@ def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     return found if order is None else found.take(from_numpy(np.argsort(order)))
 
 
-def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
-    """Any Arrow array as a column type: 64-bit offsets outside, fixed-size lists inside."""
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return conform(array.storage, name, first_row)
-    if pa.types.is_dictionary(kind):
-        return conform(array.dictionary_decode(), name, first_row)
-    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
-        return array.cast(pa.large_string())
-    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_binary())
-    if not is_list(kind):
-        return array
-    leaf = kind
-    while is_list(leaf):
-        leaf = leaf.value_type
-    if not is_number(leaf):
-        inner = kind.value_type
-        return array.cast(pa.large_list(conform(pa.nulls(0, inner), name).type if inner == leaf else inner))
-    if array.null_count:
-        row = first_row + first_true(array.is_null())
-        raise ValueError(f"Column {name!r}, row {row}: the sequence is missing. Give an empty one instead.")
-    levels = []  # the offsets at each depth
-    steps = array
-    while is_list(steps.type):
-        levels.append(starts_of(to_numpy(pc.list_value_length(steps))))
-        steps = steps.flatten()
-        fault = _uneven(steps)
-        if fault:
-            at, cause = fault
-            for offsets in reversed(levels):
-                at = int(np.searchsorted(offsets, at, "right")) - 1
-            raise ValueError(f"Column {name!r}, row {first_row + at}: {cause}")
-    shape = [int(offsets[1]) if len(offsets) > 1 else 0 for offsets in levels[1:]]
-    if not len(steps) and 0 in shape:  # only empty rows, which say nothing of the width
-        return empty_rows(len(array)) if describe(kind)[2] is None else array
-    values = to_numpy(steps).reshape(levels[0][-1], *shape)
-    if pa.types.is_fixed_size_list(kind):
-        return from_numpy(values.reshape(len(array), kind.list_size, *shape))
-    return sequences(values, levels[0])
-
-
 def empty_rows(count: int) -> pa.Array:
     """Sequences that have no steps, and so no type yet."""
     return sequences(pa.nulls(0), np.zeros(count + 1, np.int64))
 
 
-def _uneven(steps: pa.Array) -> tuple[int, str] | None:
-    """The first step that is missing or has another width than the first one, and which of the two."""
-    if steps.null_count:
-        return first_true(steps.is_null()), "a value inside the sequence is missing. Fill it in."
-    if is_list(steps.type):
-        widths = to_numpy(pc.list_value_length(steps))
-        for at in np.flatnonzero(widths != widths[:1])[:1]:
-            return int(at), width_fault(widths[at], widths[0])
-    return None
-
-
 def width_fault(found: Any, expected: Any) -> str:
     return f"its feature width is {found}, but earlier rows have {expected}. Only the first axis may vary."
-
-
-def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
-    """A column from one Python value, list, array or tensor per row."""
-    try:
-        if any(hasattr(kind, "__array__") for kind in set(map(type, values))) and not any(
-            value is None or isinstance(value, str | bytes) for value in values
-        ):
-            arrays = [np.asarray(value) for value in values]
-            if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
-                return _from_arrays(arrays, name, first_row)
-        array = pa.array(values)
-    except (pa.ArrowException, OverflowError) as error:
-        kinds = [type(value) for value in values]
-        first = next((kind for kind in kinds if kind is not type(None)), None)
-        row = next((at for at, kind in enumerate(kinds) if kind not in (first, type(None))), None)
-        where = "" if row is None else f", row {first_row + row} ({brief(values[row])})"
-        raise ValueError(f"Column {name!r}{where}: {error}. Give all rows one type.") from None
-    return conform(whole_array(array), name, first_row)
-
-
-def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Array:
-    # An empty list has no type or width of its own, so it takes those of the others.
-    typed = [array for array in arrays if array.shape != (0,)]
-    if not typed:
-        return empty_rows(len(arrays))
-    forms = [array.shape[1:] if array.ndim else "one number" for array in typed]
-    if len(set(forms)) > 1 or (len(typed) < len(arrays) and not typed[0].ndim):
-        odd = next((a for a, form in zip(typed, forms) if form != forms[0]), None)
-        row = next(at for at, a in enumerate(arrays) if (a is odd if odd is not None else a.shape == (0,)))
-        fault = width_fault(arrays[row].shape[1:] if arrays[row].ndim else "one number", forms[0])
-        raise ValueError(f"Column {name!r}, row {first_row + row}: {fault}")
-    dtype = common_dtype({array.dtype for array in typed}, name)
-    if not typed[0].ndim:
-        return from_numpy(np.array(arrays, dtype))
-    return sequences(np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays]))
 
 
 def common_dtype(dtypes: set[np.dtype], name: str) -> np.dtype:

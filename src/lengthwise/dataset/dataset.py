@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar
 
@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from lengthwise.base.checks import as_list, brief, listed, whole
 from lengthwise.dataset import arrays, merge
 from lengthwise.dataset.column import Column
+from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.split import split_rows, value_codes
 from lengthwise.dataset.vocab import Vocab
 
 PIECE_BYTES = 8 << 20
-_PIECE_ROWS = 8192  # of rows that are still Python objects
 
 
 class Dataset:
@@ -163,7 +163,7 @@ class Dataset:
 
     def _mapped(self, function: Callable[..., Any], drop: list[str]) -> Iterator["Dataset"]:
         first = 0
-        for new in pieces_of_rows(map(function, self)):
+        for new in map(of_arrays, arrays_of_rows(map(function, self))):
             old = self.piece(first, first + len(new))
             for name, column in new.by_name.items():
                 before = old.by_name.get(name)
@@ -233,34 +233,6 @@ def of_arrays(columns: Mapping[str, Any], left_out: Any = None, skipped: Sequenc
         data, *rest = part if isinstance(part, tuple) else (part,)
         made[name] = data if isinstance(data, Column) else Column(pa.chunked_array([data]), *rest)
     return Dataset(made, left_out, skipped)
-
-
-def pieces_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Dataset]:
-    """Dicts, which must all have the same keys, as a stream of small datasets."""
-    values: dict[str, list[Any]] = {}
-    first = count = size = 0
-    for number, row in enumerate(rows):
-        if not (isinstance(row, dict | Mapping) and row):
-            raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
-        values = values or {name: [] for name in row}
-        if row.keys() != values.keys():
-            raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
-        for name, value in row.items():
-            if isinstance(value, np.ndarray | list):  # a generator may fill the same object again
-                value = value.copy()
-                size += 32 * len(value) if isinstance(value, list) else value.nbytes
-            elif isinstance(value, str | bytes):
-                size += len(value)
-            elif hasattr(value, "__array__") and not isinstance(value, np.generic):
-                value = np.asarray(value).copy()
-                size += value.nbytes
-            values[name].append(value)
-        count += 1
-        if count == _PIECE_ROWS or size > PIECE_BYTES:
-            yield of_arrays({name: arrays.from_values(found, name, first) for name, found in values.items()})
-            values, first, count, size = {name: [] for name in values}, number + 1, 0, 0
-    if count:
-        yield of_arrays({name: arrays.from_values(found, name, first) for name, found in values.items()})
 
 
 def join(parts: Sequence[Dataset]) -> Dataset:

@@ -1,6 +1,7 @@
 """Bring columns that were built apart to one type and one vocabulary."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +56,8 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
     styles = {None if vocab is None else (vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}
     if len(styles) > 1 or first.kind == "huggingface":
         raise ValueError(f"Column {name!r} has another tokenizer in each part. Read both with one `vocab=`.")
-    tokens = set().union(*(vocab.ids for vocab in vocabs))
-    if len(set(map(type, tokens))) > 1:
+    tokens = list(chain.from_iterable(vocab.ids for vocab in vocabs))  # sorted runs, which sort quickly
+    if first.kind == "label" and len(set(map(type, tokens))) > 1:
         raise ValueError(f"Column {name!r} has numbers as labels in one part and text in another.")
     return replace(Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split)
 
@@ -93,7 +94,7 @@ def in_form(column: Column, form: Form) -> pa.ChunkedArray:
     ids = None
     if column.vocab is not None and form.vocab is not None and column.vocab != form.vocab:
         ids = np.arange(len(column.vocab)).astype(form.vocab.dtype)
-        ids[list(column.vocab.ids.values())] = [form.vocab.ids[token] for token in column.vocab.ids]
+        ids[column.vocab.first_id :][: len(column.vocab.ids)] = list(map(form.vocab.ids.__getitem__, column.vocab.ids))
         if column.vocab.unk_id is not None:
             ids[column.vocab.unk_id] = form.vocab.unk_id
     return pa.chunked_array([_convert(chunk, form.type, ids) for chunk in column.data.chunks], form.type)

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -44,7 +45,7 @@ class Vocab:
     @classmethod
     def build(cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False) -> "Vocab":
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
-        found = tuple(sorted(set(tokens)))
+        found = tuple(dict.fromkeys(sorted(tokens)))
         if kind == "label":
             return cls(kind, found)
         return cls(kind, SPECIALS[: 3 + unknown] + found, normalize, 0, 1, 2, 3 if unknown else None)
@@ -63,7 +64,8 @@ class Vocab:
 
     @cached_property
     def ids(self) -> dict[Any, int]:
-        return {token: id for id, token in enumerate(self.tokens) if self.first_id <= id != self.unk_id}
+        first, stop = self.first_id, self.unk_id if (self.unk_id or 0) > 3 else len(self)
+        return dict(zip(self.tokens[first:stop], range(first, len(self))))
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -93,7 +95,10 @@ class Vocab:
                 if self.split is None:
                     raise ValueError("A tokenizer function is not stored: pass its tokens, as a list.")
                 text = self.split(text)
-        return np.array([self._id(token) for token in text], np.int64)
+        try:
+            return np.fromiter(map(self.ids.__getitem__, text), np.int64, len(text))
+        except KeyError:
+            return np.array([self._id(token) for token in text], np.int64)
 
     def _id(self, token: Any) -> int:
         id = self.ids.get(token, self.unk_id)
@@ -113,11 +118,11 @@ class Vocab:
         if ids and isinstance(ids[0], list):
             return [self.decode(row) for row in ids]
         try:
-            pieces = [self._pieces[id] for id in ids]
+            pieces = itemgetter(*ids)(self._pieces) if len(ids) > 1 else [self._pieces[id] for id in ids]
         except KeyError as error:
             raise ValueError(f"The id {error} is not in this vocabulary of {len(self)} ids.") from None
         if self.kind == "label":
-            return pieces
+            return list(pieces)
         if self.kind == "huggingface":
             return self.tokenizer.decode([id for id in ids if id >= 0 and id not in self._silent], False)
         if self.kind == "token":
@@ -145,7 +150,8 @@ class Vocab:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Vocab":
-        return cls(**{name: saved[name] for name in _SAVED} | {"tokens": tuple(saved["tokens"])})
+        vocab = cls(*(saved[name] for name in _SAVED))
+        return replace(vocab, tokens=tuple(vocab.tokens))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the vocabulary as JSON. Readers take the path as `vocab`."""

@@ -11,8 +11,8 @@ from lengthwise.dataset.dataset import Dataset
 from lengthwise.feed.maker import Maker, Transform
 from lengthwise.feed.outputs import Output, output_for
 from lengthwise.feed.planned import Planned, rows_of
-from lengthwise.feed.prefetch import prefetched
-from lengthwise.feed.read_ahead import read_ahead
+from lengthwise.feed.prefetch import Prefetch
+from lengthwise.feed.read_ahead import large_columns, read_ahead
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import item_weights
 from lengthwise.layout.base import Batch, Layout
@@ -82,8 +82,9 @@ class Loader(Planned):
             filler.items, budget, order, seed, drop_last, item_weights(weights, dataset, filler), epoch_size
         )
         self._maker = Maker(dataset, filler, planner, keep, transform, getattr(layout, "dtype", None))
-        self._threads = None if threads is None else whole("threads", threads, 0)
         self._output = output_for(output, device)
+        self._prefetch = Prefetch(None if threads is None else whole("threads", threads, 0), self._output.ahead)
+        self._large = large_columns(filler)
         self._averages: dict[int, tuple[float, float]] = {}
         super().__init__(planner, rank, world_size)
 
@@ -103,9 +104,9 @@ class Loader(Planned):
         epoch, batches, counter = self._cursor.begin(ranks)
         batches = batches._replace(table=batches.table[:, rank])
         make, send, receive = self._maker.of_epoch(epoch, batches, output.empty), output.send, output.receive
-        stored = self.dataset.recipe is not None
-        rows = read_ahead(self._filler, batches, self._planner.windows) if stored else rows_of(batches.table)
-        made = prefetched(lambda row: send(make(row)), rows, self._threads, output.ahead)
+        large, windows = self._large, self._planner.windows
+        rows = read_ahead(self._filler, large, batches, windows) if large else rows_of(batches.table)
+        made = self._prefetch(lambda row: send(make(row)), rows)
         with closing(rows), closing(made):  # type: ignore[type-var]
             for sent in made:
                 batch = receive(sent)

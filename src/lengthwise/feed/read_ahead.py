@@ -4,45 +4,52 @@ import ctypes
 import mmap
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import Event
 from typing import Any
 
 import numpy as np
 
+from lengthwise.dataset.column import Column
 from lengthwise.feed.planned import rows_of
 from lengthwise.layout.base import Filler
 from lengthwise.plan.measures import used
-from lengthwise.plan.orders import Batches
+from lengthwise.plan.orders import START, STOP, Batches
 
-_SMALL_STORE = 32 << 20  # read in moments, in any order
-_STRETCH_BYTES = 64 << 20
+_SMALL_BYTES = 64 << 20  # a column this small is read in moments, in any order
+_STRETCH_BYTES = 128 << 20
+_STRETCH_ITEMS = 1 << 20
 _REQUEST_BYTES = 128 << 10  # Linux may cut a larger request short
-_PROBES = 32
+_PROBES = 16
 
 
-def read_ahead(filler: Filler, batches: Batches, windows: int) -> Iterator[list[int]]:
+def large_columns(filler: Filler) -> list[Column]:
+    return [column for column in filler.columns if column.data.nbytes > _SMALL_BYTES and sys.platform != "win32"]
+
+
+def read_ahead(filler: Filler, columns: list[Column], batches: Batches, windows: int) -> Iterator[list[int]]:
     """The rows of one rank's table. While those of one stretch are used, a thread fetches the next."""
-    table, items = batches.table, filler.items
-    if sys.platform == "win32" or not len(table) or sum(c.data.nbytes for c in filler.columns) < _SMALL_STORE:
-        yield from rows_of(table)
+    table, items, stopped = batches.table, filler.items, Event()
+    if not len(table):
         return
-    mean_bytes = np.mean(items.pack or items.lengths) * items.step_bytes * np.mean(table[:, 1] - table[:, 0])
-    # Under `Blocks`, only a whole window's rows lie side by side.
-    size = -(-len(table) // windows) if windows > 1 else int(_STRETCH_BYTES / max(mean_bytes, 1)) + 1
-    stopped = Event()
+    item_bytes = max(np.mean(items.pack or items.lengths) * items.step_bytes, _STRETCH_BYTES / _STRETCH_ITEMS)
+    size = int(_STRETCH_BYTES / item_bytes / np.mean(table[:, STOP] - table[:, START])) + 1
+    if windows > 1:  # only the rows of a whole window lie side by side
+        size = -(-len(table) // windows)
 
-    def fetch(start: int) -> None:
-        if start < len(table):
-            _fetch(filler, batches._replace(table=table[start : start + size]), stopped)
+    def request(start: int) -> list[Future[None]]:
+        stretch = batches._replace(table=table[start : start + size])
+        cold = [column for column in columns if len(stretch.table) and not _in_memory(filler, column, stretch)]
+        return [reader.submit(_fetch, filler, column, stretch, stopped) for column in cold]
 
     with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as reader:
         try:
-            fetching = reader.submit(fetch, 0)
+            fetching = request(0)
             for start in range(0, len(table), size):
-                fetching.result()
-                fetching = reader.submit(fetch, start + size)
+                fetched, fetching = fetching, request(start + size)
+                for each in fetched:
+                    each.result()
                 yield from rows_of(table[start : start + size])
         finally:
             stopped.set()
@@ -56,22 +63,27 @@ def _libc() -> Any:
     return libc
 
 
-def _fetch(filler: Filler, batches: Batches, stopped: Event) -> None:
-    libc, page, flag = _libc(), mmap.PAGESIZE, ctypes.create_string_buffer(1)
-    some = batches.table[:: len(batches.table) // _PROBES + 1, 0]
-    probes = batches.items[some if batches.packs is None else batches.packs[some]]
-    for column in filler.columns:
-        addresses, steps = filler.spans(probes, column)
-        middles = (addresses + steps.astype(np.int64) * column.step_bytes // 2).tolist()
-        if all(libc.mincore(at - at % page, 1, flag) or flag.raw[0] & 1 for at in middles):
-            continue  # in memory already
-        addresses, steps = filler.spans(used(batches), column)
-        order = np.argsort(addresses)
-        starts = addresses[order] // page * page
-        stops = np.maximum.accumulate((addresses + steps.astype(np.int64) * column.step_bytes)[order])
-        apart = np.flatnonzero(starts[1:] > stops[:-1] + page)
-        for start, stop in zip(starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()):
-            for at in range(start, stop, _REQUEST_BYTES):
-                libc.madvise(at, min(stop - at, _REQUEST_BYTES), mmap.MADV_WILLNEED)
+def _extents(filler: Filler, column: Column, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    addresses, steps = filler.spans(items, column)
+    return addresses, addresses + steps.astype(np.int64) * column.step_bytes
+
+
+def _in_memory(filler: Filler, column: Column, batches: Batches) -> bool:
+    some = batches.table[:: len(batches.table) // _PROBES + 1, START]
+    starts, stops = _extents(filler, column, batches.items[some if batches.packs is None else batches.packs[some]])
+    pages, flag = (starts + stops) // 2 // mmap.PAGESIZE * mmap.PAGESIZE, ctypes.create_string_buffer(1)
+    return all(_libc().mincore(page, 1, flag) or flag.raw[0] & 1 for page in pages.tolist())
+
+
+def _fetch(filler: Filler, column: Column, batches: Batches, stopped: Event) -> None:
+    """Request a stretch in the order in which it lies on disk, with neighbours joined."""
+    starts, stops = _extents(filler, column, used(batches))
+    order = np.argsort(starts)
+    starts, stops = starts[order] // mmap.PAGESIZE * mmap.PAGESIZE, np.maximum.accumulate(stops[order])
+    apart = np.flatnonzero(starts[1:] > stops[:-1] + mmap.PAGESIZE)
+    advise = _libc().madvise
+    for start, stop in zip(starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()):
+        for at in range(start, stop, _REQUEST_BYTES):
             if stopped.is_set():
                 return
+            advise(at, min(stop - at, _REQUEST_BYTES), mmap.MADV_WILLNEED)

@@ -6,12 +6,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from lengthwise.base.jit import copy_bytes, inline, kernel, pointer
+from lengthwise.base.jit import copy_bytes, copy_lines, inline, kernel, pointer, prefetch
 from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.layout.base import Batch, Frame, special_id
 
 _INT64, _HALF = np.dtype(np.int64), np.dtype(np.float16)
+_CACHED_BYTES = 6 << 20  # a few larger batches do not fit in the cache, so they are written past it
 
 
 class Gather:
@@ -90,8 +91,19 @@ def pick(
 @kernel
 def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray) -> None:  # (B, bytes)
     for b in range(len(out)):
-        size = lengths[b] * step_bytes
-        copy_bytes(np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], size)
+        target, source, size = np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], lengths[b] * step_bytes
+        if size >= 256:  # for rows of some kilobytes this beats memcpy, whose string moves start slowly
+            head, following = -target & 63, addresses[min(b + 1, len(out) - 1)]
+            copy_lines(target, source, 1, False)
+            if out.size < _CACHED_BYTES:
+                for at in range(head, size - 63, 64):
+                    prefetch(following + at)
+                    copy_lines(target + at, source + at, 1, False)
+            else:
+                copy_lines(target + head, source + head, (size - head) >> 6, True)
+            copy_lines(target + size - 64, source + size - 64, 1, False)
+        else:
+            copy_bytes(target, source, size)
         rest = out[b, size:]
         for at in range(len(rest)):
             rest[at] = 0

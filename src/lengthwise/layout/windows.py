@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lengthwise.base.checks import as_list, listed, whole
+from lengthwise.base.jit import kernel
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.layout.base import Batch, Filler, Frame, Layout, float_type
@@ -51,7 +52,7 @@ class _Cut(Filler):
         self._layout, size, step = layout, layout.size, layout.step or 0
         self._gathers = [Gather(name, dataset.sequence(name), layout.dtype) for name in as_list(layout.column)]
         columns = [gather.column for gather in self._gathers]
-        self._lengths = lengths = columns[0].lengths.astype(np.int64)
+        lengths = columns[0].lengths.astype(np.int64)
         if not all(np.array_equal(column.lengths, lengths) for column in columns):
             raise ValueError(f"The columns {listed(layout.column)} differ in length, so no window fits them all.")
         counts = np.maximum((lengths - size) // step + 1, 0)
@@ -80,24 +81,39 @@ class _Cut(Filler):
         return self._parts.find(items)[0]
 
     def spans(self, items: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
-        rows, starts, lengths = self._locate(items, None)
-        return column.addresses[rows] + starts * column.step_bytes, lengths
+        return self._locate(column, *self._parts.find(items), self._spare[:0], 0)
 
-    def _locate(self, items: np.ndarray, key: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, starts = self._parts.find(items)
-        starts *= self._layout.step
-        if self._layout.random_offset and key is not None:
-            starts += draw_below(self._spare[rows] + 1, rows, key)
-        return rows, starts, np.minimum(self._lengths[rows] - starts, self._layout.size)
+    def _locate(self, column: Column, rows: np.ndarray, numbers: np.ndarray, offsets: np.ndarray, count: int) -> Any:
+        addresses, lengths = np.zeros(count or len(rows), np.int64), np.zeros(count or len(rows), np.int64)
+        sizes = self._layout.size, self._layout.step, column.step_bytes
+        _place(column.addresses, column.lengths, rows, numbers, offsets, *sizes, addresses, lengths)
+        return addresses, lengths
 
     def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
-        rows, starts, lengths = self._locate(items, frame.key)
-        if frame.rows:
-            rows, starts, lengths = (np.pad(each, (0, frame.rows - len(items))) for each in (rows, starts, lengths))
+        layout, (rows, numbers) = self._layout, self._parts.find(items)
+        offsets = draw_below(self._spare[rows] + 1, rows, frame.key) if layout.random_offset else rows[:0]
         batch = {}
         for gather in self._gathers:
-            addresses = gather.column.addresses[rows] + starts * gather.column.step_bytes
-            batch[gather.name] = gather.copy(addresses, lengths, self._layout.size, frame)
-            if self._layout.pad_last or frame.rows:
-                batch[f"{gather.name}_lengths"] = lengths.copy()
+            addresses, lengths = self._locate(gather.column, rows, numbers, offsets, frame.rows)
+            batch[gather.name] = gather.copy(addresses, lengths, layout.size, frame)
+            if layout.pad_last or frame.rows:
+                batch[f"{gather.name}_lengths"] = lengths
         return batch
+
+
+@kernel
+def _place(
+    addresses: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
+    numbers: np.ndarray,
+    offsets: np.ndarray,
+    size: int,
+    step: int,
+    step_bytes: int,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    for at in range(len(rows)):
+        first = numbers[at] * step + (offsets[at] if len(offsets) else 0)
+        starts[at], sizes[at] = addresses[rows[at]] + first * step_bytes, min(lengths[rows[at]] - first, size)

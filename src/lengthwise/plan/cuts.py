@@ -8,6 +8,7 @@ import numpy as np
 from lengthwise.base.jit import inline, kernel
 
 Limits = tuple[int, ...]
+_ALONE = 3  # a bucket of one batch is that same batch in every epoch, so its repeats cost this much more
 
 
 @inline
@@ -68,7 +69,8 @@ def cut_buckets(
                 goal += cap
                 mates = min(cap, count) - 1.0
                 padding = count * (top_t * top_u if lattice else top_t + top_u) - real
-                cost = (padding + mates * (per_mate + mates * per_pair)) / count
+                repeats = mates * (per_mate + mates * per_pair)
+                cost = (padding + repeats * (_ALONE if count <= cap else 1)) / count
                 if cost <= least:
                     best, least = (at + 1, cap, top_t, top_u), cost
                 elif count > 2 * (best[0] - start):

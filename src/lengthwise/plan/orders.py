@@ -15,6 +15,7 @@ START, STOP, T, U = range(4)  # the columns of a table of batches; T and U bound
 
 # Meeting 1% more batch mates again is taken to be as bad as this many percent of padding.
 _REPEAT_PRICE = 0.16
+_FEW_REPEATS, _LITTLE_PADDING = 0.07, 0.03  # the price goes up until one of these is reached
 _PROBES = 4
 _ATTEMPTS = 16
 
@@ -153,6 +154,8 @@ class ByLength(Order):
             buckets = self._shape_buckets(t)
         elif task.items.second is None:
             buckets = self._buckets(t, t[:0])
+            if (widen := _room_to_widen(buckets, t)) > 1.05:
+                buckets = self._buckets(t, t[:0], widen**2)
         else:
             self._order, buckets = self._grid(order, task.items.second)
         self._edges = np.append(0, buckets[:, 0])
@@ -207,6 +210,15 @@ class ByLength(Order):
             middles = items[(table[:, START] + table[:, STOP]) // 2]
             table = table[np.argsort(task.turns.of(middles, epoch), kind="stable")]
         return Batches(items, table)
+
+
+def _room_to_widen(buckets: np.ndarray, t: np.ndarray) -> float:
+    """By how much wider buckets would bring the repeats down to few, or the padding up to little."""
+    counts = np.diff(buckets[:, 0], prepend=0).astype(np.float64)
+    mates = np.minimum(buckets[:, 1], counts) - 1
+    repeats = (counts * mates**2 / np.maximum(counts - 1, 1)).sum() / max(counts @ mates, 1)
+    padding = 1 - t.sum(dtype=np.int64) / max(counts @ buckets[:, T], 1)
+    return float(min(repeats / _FEW_REPEATS, _LITTLE_PADDING / max(padding, 1e-9), 2))
 
 
 class Near(Order):

@@ -9,6 +9,7 @@ import lzma
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -98,25 +99,45 @@ def stamp(path: str | Path) -> tuple[str, int, int] | None:
     return str(path), status.st_size, status.st_mtime_ns
 
 
-def chunks(path: str | Path, size: int, unpack: Unpacker | None = None) -> Iterator[bytes]:
-    """The bytes of a file, unpacked if its extension says that it is compressed."""
-    unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
-    with open(path, "rb") as raw:
-        stream, total = unpack(raw) if unpack else raw, 0
-        packed = stream is not raw
+class Unpacked:
+    """A binary file that is unpacked as it is read, by `unpack` or as its extension says, within the limit."""
+
+    def __init__(self, path: str | Path, unpack: Unpacker | None = None) -> None:
+        unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
+        self._path, self._total = path, 0
+        self._raw = open(path, "rb", buffering=-1 if unpack else 0)  # noqa: SIM115
+        self._stream = unpack(self._raw) if unpack else self._raw
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def read(self, size: int) -> bytes:
+        return self._checked(self._stream.read, size)
+
+    def readinto(self, out: memoryview) -> int:
+        return self._checked(self._stream.readinto, out)
+
+    def _checked(self, read: Callable[[Any], Any], how: Any) -> Any:
+        if self._stream is self._raw:
+            return read(how)
         try:
-            while chunk := stream.read(size):
-                total += len(chunk)
-                if packed and total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * raw.tell()):
-                    raise ValueError(
-                        f"{path} unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit. "
-                        "If that is right, unpack it first."
-                    )
-                yield chunk
+            result = read(how)
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-            if not packed:
-                raise
-            raise ValueError(f"{path}, offset {raw.tell()}: the compressed data is cut or damaged ({error}).") from None
+            cause = f"the compressed data is cut or damaged ({error})"
+            raise ValueError(f"{self._path}, offset {self._raw.tell()}: {cause}.") from None
+        self._total += result if isinstance(result, int) else len(result)
+        if self._total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * self._raw.tell()):
+            raise ValueError(
+                f"{self._path} unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit. If that is "
+                "right, unpack it first."
+            )
+        return result
+
+
+def chunks(path: str | Path, size: int) -> Iterator[bytes]:
+    with closing(Unpacked(path)) as file:
+        while chunk := file.read(size):
+            yield chunk
 
 
 class Lines(NamedTuple):

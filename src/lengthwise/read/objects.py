@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from lengthwise.base.checks import as_list, brief, listed
 from lengthwise.dataset import arrays
-from lengthwise.dataset.dataset import PIECE_BYTES, Dataset, of_arrays, pieces_of_rows
+from lengthwise.dataset.conform import conform
+from lengthwise.dataset.dataset import PIECE_BYTES, Dataset, of_arrays
+from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.vocab import Vocab
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
@@ -31,7 +33,12 @@ def from_rows(rows: Iterable[Mapping[str, Any]], **options: Unpack[ObjectOptions
     >>> from_rows([{"x": [5, 6, 7], "y": 1}, {"x": [8], "y": 0}]).lengths("x").tolist()
     [3, 1]
     """
-    return _run((piece.to_arrow() for piece in pieces_of_rows(rows)), "from_rows", True, dict(options))
+    return _run(
+        (pa.Table.from_arrays(list(each.values()), list(each)) for each in arrays_of_rows(rows)),
+        "from_rows",
+        True,
+        dict(options),
+    )
 
 
 def from_arrow(table: Any, columns: Sequence[str] | None = None, **options: Unpack[ObjectOptions]) -> Dataset:
@@ -113,7 +120,7 @@ class _Read:
         _chosen(table.column_names, self.text + self.label)
         columns = {name: arrays.whole_array(table[name]) for name in table.column_names}
         if not self.conformed:
-            columns = {name: arrays.conform(array, name, first) for name, array in columns.items()}
+            columns = {name: conform(array, name, first) for name, array in columns.items()}
         vocabs = _class_names(table.schema)
 
         def where(row: int) -> str:

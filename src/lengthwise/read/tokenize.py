@@ -1,9 +1,9 @@
 """Turn columns of strings into columns of ids."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.base.checks import brief, optional
+from lengthwise.base.checks import brief, optional, take_options
 from lengthwise.dataset import arrays
+from lengthwise.dataset.rows import from_values
 from lengthwise.dataset.vocab import Vocab
 
 Where = Callable[[int], str]  # from a row to its place in the input, for messages
@@ -30,9 +31,8 @@ class TokenOptions(TypedDict, total=False):
     unknown: bool  # give tokens that the vocabulary lacks an id, where they would be an error
 
 
-def token_options(options: dict) -> TokenOptions:
-    """Take the token options out of a reader's keyword options."""
-    return TokenOptions(**{name: options.pop(name) for name in TokenOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
+def token_options(options: dict[str, Any]) -> TokenOptions:
+    return take_options(options, TokenOptions)
 
 
 def as_vocab(vocab: Vocab | str | PathLike[str]) -> Vocab:
@@ -89,11 +89,14 @@ class Tokenizer:
         data, offsets = arrays.bytes_of(texts)
         points = data
         if len(data) and data.max() > 127:
-            points = np.frombuffer(str(data, "utf-8").encode("utf-32-le"), np.uint32)
+            text = str(data.data, "utf-8")
             offsets = arrays.starts_of(arrays.to_numpy(pc.utf8_length(texts)))
-        codes = points.astype(np.intp)
-        used = np.flatnonzero(np.bincount(codes))
-        ids, vocab = self._look_up(list(map(chr, used.tolist())), used, codes, offsets, where)
+            try:
+                points = np.frombuffer(text.encode("latin-1"), np.uint8)
+            except UnicodeEncodeError:
+                points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+        used = _present(points)
+        ids, vocab = self._look_up(list(map(chr, used.tolist())), used, points, offsets, where)
         return ids, offsets, vocab
 
     def _look_up(
@@ -102,24 +105,22 @@ class Tokenizer:
         """The ids of `codes`, in which `used[i]` stands for `tokens[i]`."""
         vocab = self.vocab
         if self.grows:
-            vocab = replace(
-                Vocab.build(vocab.kind, tokens, vocab.normalize, vocab.unk_id is not None),
-                split=self.function,
-            )
-        found = np.array([vocab.ids.get(token, -1) for token in tokens], np.int64)
+            vocab = Vocab.build(vocab.kind, tokens, vocab.normalize, vocab.unk_id is not None)
+            vocab = replace(vocab, split=self.function)
+        found = np.fromiter(map(vocab.ids.get, tokens, repeat(vocab.unk_id or -1)), np.int64, len(tokens))
         if (found < 0).any():
-            if vocab.unk_id is None:
-                at = int(np.isin(codes, used[found < 0]).argmax())
-                token = tokens[int(np.searchsorted(used, codes[at]))]
-                point = f" (U+{ord(token):04X})" if vocab.kind == "char" else ""
-                raise ValueError(
-                    f"{where(int(np.searchsorted(offsets, at, 'right')) - 1)}: {brief(token)}{point} is not in the "
-                    "vocabulary. Pass unknown=True (--unknown) to give such tokens one shared id."
-                )
-            found[found < 0] = vocab.unk_id
-        table = np.zeros(used.max(initial=0) + 1, vocab.dtype)
+            at = int(np.isin(codes, used[found < 0]).argmax())
+            token = tokens[int(np.searchsorted(used, codes[at]))]
+            point = f" (U+{ord(token):04X})" if vocab.kind == "char" else ""
+            raise ValueError(
+                f"{where(int(np.searchsorted(offsets, at, 'right')) - 1)}: {brief(token)}{point} is not in the "
+                "vocabulary. Pass unknown=True (--unknown) to give such tokens one shared id."
+            )
+        table = np.zeros(max(used.max(initial=0) + 1, 256), vocab.dtype)
         table[used] = found
-        return table.take(codes, mode="wrap"), vocab
+        if codes.itemsize == table.itemsize == 1:
+            return np.frombuffer(codes.tobytes().translate(table[:256].data), np.uint8), vocab
+        return table[codes], vocab
 
     def _bytes(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         data, offsets = arrays.bytes_of(texts)
@@ -134,29 +135,42 @@ class Tokenizer:
 
     def _tokens(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         assert self.function is not None
-        rows = list(map(self.function, texts.to_pylist()))
-        try:
-            offsets = arrays.starts_of(list(map(len, rows)))
-            tokens = arrays.whole_array(pa.array(list(chain.from_iterable(rows))))
-        except (TypeError, pa.ArrowException):
-            tokens = pa.nulls(1)
+        flat: list[Any] = []  # a list kept for each row would keep the garbage collector busy
+        ends = [0]
+        for row in map(self.function, texts.to_pylist()):
+            if isinstance(row, Mapping) or not hasattr(row, "__iter__"):
+                raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(row)}")
+            flat.extend(row)
+            ends.append(len(flat))
+        offsets, tokens = np.array(ends), from_values(flat, "tokens") if flat else pa.nulls(0)
         if not len(tokens):  # nothing tells whether the function gives strings or ids
             return tokens, offsets, self.vocab if not self.grows else None
         if not tokens.null_count and pa.types.is_integer(tokens.type) and self.grows:
             return tokens, offsets, None
-        if tokens.null_count or not pa.types.is_string(tokens.type):
-            raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(rows[0])}")
+        if tokens.null_count or tokens.type != pa.large_string():
+            raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(flat)}")
         coded = tokens.dictionary_encode()
         found = coded.dictionary.to_pylist()
         ids, vocab = self._look_up(found, np.arange(len(found)), arrays.to_numpy(coded.indices), offsets, where)
         return ids, offsets, vocab
 
 
+def _present(points: np.ndarray) -> np.ndarray:
+    """The distinct code points, sorted."""
+    if points.itemsize > 1:
+        return np.flatnonzero(np.bincount(points))
+    # The start has nearly all of them, and `translate` strikes those from the rest far quicker than counting.
+    common = np.flatnonzero(np.bincount(points[:4096])).astype(np.uint8)
+    rare = np.frombuffer(points.tobytes().translate(None, common.data), np.uint8)
+    return np.flatnonzero(np.bincount(np.append(common, rare)))
+
+
 def _normalized(texts: pa.Array, form: Any) -> pa.Array:
     data, offsets = arrays.bytes_of(texts)
-    if form is None or not len(data) or data.max() < 128:
+    # Below U+0300, whose UTF-8 starts with 0xCC, nothing combines.
+    if form is None or not len(data) or data.max() < (0xCC if form == "NFC" else 128):
         return texts
-    text = str(data, "utf-8")
+    text = str(data.data, "utf-8")
     if unicodedata.is_normalized(form, text):
         return texts
     offsets = arrays.starts_of(arrays.to_numpy(pc.utf8_length(texts)))

@@ -12,7 +12,7 @@ from lengthwise.dataset.dataset import Dataset
 from lengthwise.signal import mel
 from lengthwise.signal.batches import features_of
 
-_BLOCK_VALUES = 1 << 15
+_BLOCK_VALUES = 1 << 16
 _PRE_EMPHASIS = 0.97
 
 
@@ -112,7 +112,8 @@ class LogMel:
         (window, bank), kaldi = self._tables, self.style == "kaldi"
         margin = 0 if kaldi else (self.n_fft - self.win_length) // 2 - self.n_fft // 2
         floor = np.float32(0 if self.log in ("log1p", "none") else self.floor)
-        block = np.empty((min(_BLOCK_VALUES // self.n_fft // 16 * 16 or 8, len(out)), self.n_fft), np.float32)
+        # A number of frames that is no power of two keeps their columns from evicting each other in the cache.
+        block = np.empty((min(_BLOCK_VALUES // self.n_fft // 32 * 32 + 16, len(out)), self.n_fft), np.float32)
         for first in range(0, len(out), len(block)):
             rows = out[first : first + len(block)]
             frames = block[: len(rows)]

@@ -13,6 +13,7 @@ import numpy as np
 from lengthwise.base.checks import brief, one_of, whole
 from lengthwise.dataset import arrays
 from lengthwise.dataset.dataset import Dataset, of_arrays
+from lengthwise.dataset.rows import from_values
 from lengthwise.read import files
 from lengthwise.read.audio.clip import Clip, decode
 from lengthwise.read.audio.corpus import Corpus
@@ -118,7 +119,7 @@ def _field_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Any) ->
             columns[name] = arrays.strings(values)  # type: ignore[arg-type]
         else:
             try:
-                columns[name] = arrays.from_values(values, name)
+                columns[name] = from_values(values, name)
             except ValueError:  # of mixed types
                 columns[name] = arrays.strings([json.dumps(value) for value in values])
     return of_arrays(columns)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import islice
@@ -13,23 +12,28 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lengthwise.base import limits
-from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
 from lengthwise.read.files import Lines
-from lengthwise.read.table.dialect import SPACES, Dialect, is_number
-
-_MISSING = r"^(|#?N/A|n/a|NA|NULL|null)$"
+from lengthwise.read.table.dialect import SPACES, Dialect
 
 
 @cache
-def _records(delimiter: str) -> re.Pattern[bytes]:
-    """Matches the longest run of whole records that are well quoted."""
+def _well_quoted(delimiter: str) -> re.Pattern[bytes]:
+    """Matches up to the first quote that neither opens a well-closed cell nor is plain text."""
     d = re.escape(delimiter)
     if delimiter in ",;":  # a quote in the middle of a cell is just a quote
-        quoted = rf'(?<![^{d}\n])"(?:[^"]++|"")*+" *+(?=[{d}\n])|(?<=[^{d}\n])"'
+        quoted = rf'(?<![^{d}\n])"[^"]*+(?:""[^"]*+)*+" *+(?=[{d}\n])|(?<=[^{d}\n])"'
     else:  # here a cell that seems to span both lines and separators is two stray quotes
         quoted = rf'(?<![^{d}\n])"(?:(?:[^"\n]++|"")*+"|(?:[^"{d}]++|"")*+")(?=[{d}\n])'
-    return re.compile(rf'(?:(?:[^"\n]++|{quoted})*+\n)*+'.encode())
+    return re.compile(rf'[^"]*+(?:(?:{quoted})[^"]*+)*+'.encode())
+
+
+def _whole_records(data: bytes, delimiter: str) -> int:
+    """The bytes of the records before the first that is not well quoted, or not yet whole."""
+    end = len(data)
+    while b'"' in data and (good := _well_quoted(delimiter).match(data, 0, end).end()) < end:  # type: ignore[union-attr]
+        end = data.rfind(b"\n", 0, good) + 1
+    return end
 
 
 def whole_records(blocks: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
@@ -38,26 +42,18 @@ def whole_records(blocks: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
     for block in blocks:
         block = block if held is None else held._replace(data=held.data + block.data)
         data, held = block.data, None
-        end = _records(delimiter).match(data).end() if b'"' in data else len(data)  # type: ignore[union-attr]
+        end = _whole_records(data, delimiter)
         if end < len(data):
             held = Lines(block.path, block.first + data.count(b"\n", 0, end), data[end:])
         if end:
             yield block._replace(data=data[:end])
-        if held and (len(held.data) > limits.LINE_BYTES or not _may_close(held.data, delimiter)):
+        if held and (len(held.data) > limits.LINE_BYTES or not _whole_records(held.data + b'"\n', delimiter)):
             break
     if held:
         raise BadQuote(
             f"{held.where(0)}: a cell opens with a quote that does not close at its end. Close it, or pass "
             "quoted=False (--no-quoted) if quotes in this file are plain text."
         )
-
-
-def _may_close(data: bytes, delimiter: str) -> bool:
-    return _records(delimiter).match(data + b'"\n').end() > 0 or delimiter in ",;"  # type: ignore[union-attr]
-
-
-def _is_float(text: str) -> bool:
-    return is_number(text) and text.isascii() and "," not in text
 
 
 class BadQuote(ValueError):
@@ -99,9 +95,10 @@ class DelimitedBlock:
             data = data.replace(b"  ", b" ")
         return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
 
-    def _parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
+    def parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
         """The given columns as the given types. Blank rows may still be among them."""
         dialect, data = self.dialect, self._data()
+        quoted = self.quoted and b'"' in data
         blank = ' \t"' + dialect.delimiter
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -110,12 +107,13 @@ class DelimitedBlock:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter,
-                quote_char='"' if self.quoted else False,
-                newlines_in_values=self.quoted,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
+                null_values=[""],
                 column_types={str(at): kind for at, kind in types.items()},
                 include_columns=list(map(str, types)),
                 decimal_point="," if dialect.decimal_comma else ".",
@@ -126,7 +124,7 @@ class DelimitedBlock:
     def texts(self, columns: Sequence[int]) -> list[pa.Array]:
         """The cells of some columns, without the spaces around them."""
         try:
-            cells = self._parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
+            cells = self.parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
         except pa.ArrowInvalid:
             line, width = next((row for row in self._rows() if row[1] != self.dialect.width), (0, 0))
             raise ValueError(
@@ -138,34 +136,6 @@ class DelimitedBlock:
             filled = reduce(pc.add, (pc.binary_length(pc.utf8_trim_whitespace(cell)) for cell in cells))
             chosen = [column.filter(filled.cast(pa.bool_())) for column in chosen]
         return chosen
-
-    def cells(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
-        """Some columns as numbers or text. Empty cells are missing values; whole numbers may turn out floats."""
-        with suppress(pa.ArrowInvalid):
-            columns = self._parse(types)
-            if not all(column.null_count or column.type == pa.large_string() for column in columns):
-                return columns  # so there is no blank row
-        texts = self.texts(list(types))
-        comma = self.dialect.decimal_comma or not any(pc.any(pc.match_substring(each, ".")).as_py() for each in texts)
-        return [
-            each if kind == each.type else self._numbers(each, at, kind, comma)
-            for each, (at, kind) in zip(texts, types.items())
-        ]
-
-    def _numbers(self, given: pa.Array, column: int, kind: pa.DataType, comma: bool) -> pa.Array:
-        texts = pc.if_else(pc.match_substring_regex(given, _MISSING), None, given)
-        texts = pc.replace_substring(pc.utf8_ltrim(texts, "+"), "\u2212", "-")
-        if comma:
-            texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
-        for each in (kind, pa.float64()):
-            with suppress(pa.ArrowInvalid):
-                return texts.cast(each)
-        row = next(row for row, text in enumerate(texts.to_pylist()) if text is not None and not _is_float(text))
-        name = self.dialect.names[column] if self.dialect.names else column
-        raise ValueError(
-            f"{self.where(row)}: {brief(given[row].as_py())} in column {name!r} is not a plain number with a decimal "
-            f"{'comma' if comma and self.dialect.decimal_comma else 'point'}. Fix the cell, or remove the row."
-        )
 
     def labels(self, column: int) -> list[Any]:
         return [cell or None for cell in self.texts([column])[0].to_pylist()]

@@ -2,14 +2,12 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-import pyarrow as pa
-
-from lengthwise.base.checks import brief, listed
+from lengthwise.base.checks import brief, listed, take_options
 from lengthwise.read.files import BLOCK_BYTES, Lines, line_blocks, suffix
 from lengthwise.read.table.delimited import BadQuote, DelimitedBlock, whole_records
 from lengthwise.read.table.dialect import SPACES, Dialect, plain, sniff
@@ -29,9 +27,8 @@ class TableOptions(TypedDict, total=False):
     quoted: bool | None
 
 
-def table_options(options: dict) -> TableOptions:
-    """Take the table options out of a reader's keyword options."""
-    return TableOptions(**{name: options.pop(name) for name in TableOptions.__annotations__ if name in options})  # type: ignore[typeddict-item]
+def table_options(options: dict[str, Any]) -> TableOptions:
+    return take_options(options, TableOptions)
 
 
 class Table:
@@ -58,7 +55,7 @@ class Table:
         self._first = next(self._rest, Lines(str(path), 1, b""))
         self.dialect: Dialect | None = None
         data = self._first.data
-        if data.strip() and (suffix(path) in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data)):
+        if data and not data.isspace() and (suffix(path) in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data)):
             if re.match(rb"\s*\[", data):
                 self._first = from_array(chain([self._first], self._rest))
             self.names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
@@ -71,7 +68,7 @@ class Table:
             if self.names and self.dialect.skip == 1 and self.dialect.sample:
                 known[line] = self.dialect
         self.width = self.dialect.width if self.dialect else len(self.names)
-        self.left_out = {"lines above the table": self.dialect.above} if self.dialect else {}
+        self.left_out = {"lines above the table": self.dialect.above} if self.dialect and self.dialect.above else {}
 
     def _read(self) -> Iterator[Lines]:
         return line_blocks(self.path, self._encoding, self._size)
@@ -115,28 +112,15 @@ class Table:
         """The rows below the header. This can be called once."""
         dialect, lines = self.dialect, self._body(self._rest)
         if dialect is None:
-            return (JsonBlock(block, self.names) for block in lines if block.data.strip())
+            return (JsonBlock(block, self.names) for block in lines if block.data and not block.data.isspace())
         quoted = self._is_quoted(dialect.delimiter) if self._quoted is None else self._quoted
         lines = whole_records(lines, dialect.delimiter) if quoted else lines
-        return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data.strip())
+        return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data and not block.data.isspace())
 
-    def cells(
-        self, types: dict[int, pa.DataType], blocks: int | None = None
-    ) -> tuple[list[pa.Array], Callable[[int], str]]:
-        """Whole columns of a delimited table, and a function from a row to its place."""
-        parts = [block.cells(types) for block in islice(self.blocks(), blocks)]  # type: ignore[union-attr]
-        if not parts or not any(len(part[0]) for part in parts):
-            raise ValueError(f"{self.path} has a header but no rows.")
-
-        def where(row: int) -> str:
-            self._rest = self._read_again()
-            return next(islice((place for block in self.blocks() for place in block.places()), row, None))
-
-        if len(parts) == 1:
-            return parts[0], where
-        floats = [any(pa.types.is_float64(each.type) for each in column) for column in zip(*parts)]
-        columns = [[each.cast(pa.float64(), safe=False) for each in c] if f else c for c, f in zip(zip(*parts), floats)]
-        return list(map(pa.concat_arrays, columns)), where
+    def where(self, row: int) -> str:
+        """The place of a row, found by reading the file again."""
+        self._rest = self._read_again()
+        return next(islice((place for block in self.blocks() for place in block.places()), row, None))
 
     def _is_quoted(self, delimiter: str) -> bool:
         """Tab- and pipe-separated corpora often hold bare quotes, so there quoting must be right throughout."""

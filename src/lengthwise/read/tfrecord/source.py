@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -12,7 +13,11 @@ from lengthwise.base import limits
 from lengthwise.read import files
 from lengthwise.read.tfrecord import framing
 
-_CHUNK_BYTES = 2 << 20
+_FAULTS = {
+    framing.BAD_LENGTH: "the length's CRC is wrong. The file is damaged, or is no TFRecord.",
+    framing.TOO_LONG: f"the record is over the limit of {limits.RECORD_BYTES >> 20} MiB.",
+}
+_CHUNK_BYTES = 8 << 20
 _BLOCK_RECORDS = 16384
 
 
@@ -32,16 +37,17 @@ class _Zlib:
     def __init__(self, raw: BinaryIO) -> None:
         self._raw, self._state = raw, zlib.decompressobj()
 
-    def read(self, size: int) -> bytes:
+    def readinto(self, out: memoryview) -> int:
         while not self._state.eof:
-            packed = self._state.unconsumed_tail or self._raw.read(1 << 16)
-            if data := self._state.decompress(packed, size):
-                return data
+            packed = self._state.unconsumed_tail or self._raw.read(1 << 20)
+            if data := self._state.decompress(packed, len(out)):
+                out[: len(data)] = data
+                return len(data)
             if not packed:
                 raise EOFError("it ends too soon")
         if self._state.unused_data or self._raw.read(1):
             raise EOFError("other bytes follow its end")
-        return b""
+        return 0
 
 
 def _unpacker(path: Path) -> files.Unpacker:
@@ -59,26 +65,23 @@ def _unpacker(path: Path) -> files.Unpacker:
 
 def blocks_of(path: Path) -> Iterator[Records]:
     """Raises where the framing breaks, since nothing after that can be found."""
-    held: list[bytes] = []
-    offset = size = needed = 0
-    for chunk in files.chunks(path, _CHUNK_BYTES, _unpacker(path)):
-        held.append(chunk)
-        size += len(chunk)
-        if size < needed:
-            continue
-        joined = b"".join(held)
-        data, at, verdict = np.frombuffer(joined, np.uint8), 0, framing.FULL
-        while verdict == framing.FULL:
-            spans = np.empty((_BLOCK_RECORDS, 2), np.int64)
-            count, at, verdict, needed = framing.find_records(data, at, limits.RECORD_BYTES, spans)
-            if count:
-                yield Records(str(path), offset, data, spans[:count])
-        if verdict == framing.BAD_LENGTH:
-            raise ValueError(f"{path}, offset {offset + at}: the length's CRC is wrong. It is damaged, or no TFRecord.")
-        if verdict == framing.TOO_LONG:
-            raise ValueError(
-                f"{path}, offset {offset + at}: the record is over the limit of {limits.RECORD_BYTES >> 20} MiB."
-            )
-        held, offset, size = [joined[at:]], offset + at, len(joined) - at
-    if size:
+    with closing(files.Unpacked(path, _unpacker(path))) as file:
+        data, offset, needed = np.empty(0, np.uint8), 0, 0
+        while True:
+            # A record's stated length is believed only as far as the data has come.
+            held, data = data, np.empty(len(data) + max(_CHUNK_BYTES, min(needed - len(data), 3 * len(data))), np.uint8)
+            data[: len(held)] = held
+            if not (count := file.readinto(data[len(held) :].data)):
+                break
+            data, at, verdict = data[: len(held) + count], 0, framing.FULL
+            data.flags.writeable = False
+            while verdict == framing.FULL:
+                spans = np.empty((_BLOCK_RECORDS, 2), np.int64)
+                count, at, verdict, needed = framing.find_records(data, at, limits.RECORD_BYTES, spans)
+                if count:
+                    yield Records(str(path), offset, data, spans[:count])
+            data, offset = data[at:], offset + at
+            if verdict != framing.MORE:
+                raise ValueError(f"{path}, offset {offset}: {_FAULTS[verdict]}")
+    if len(held):
         raise ValueError(f"{path}, offset {offset}: the file ends inside a record. Copy it again.")

@@ -32,7 +32,7 @@ def tracks_of(streams: list[Stream], max_gap: float | None, left_out: Counter[st
     for stream in streams:
         assert stream.times is not None
         times = stream.times if stream.origin == origin else stream.times + (stream.origin - origin) / 1e9
-        if not math.isnan(stream.values.min()):
+        if stream.whole:
             tracks.append(_track(stream.path, stream.values, times, max_gap, left_out))
             continue
         for channel in stream.values:  # each has its own gaps
@@ -105,10 +105,8 @@ def as_recorded(tracks: list[Track]) -> list[tuple[np.ndarray, np.ndarray]] | No
     return list(zip(np.split(values, first.pauses), np.split(first.times, first.pauses)))
 
 
-def resampled(
-    path: str, tracks: list[Track], rate: float, left_out: Counter[str]
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """One row for each stretch of time in which no track pauses, and its times."""
+def resampled(path: str, tracks: list[Track], rate: float, left_out: Counter[str]) -> list[np.ndarray]:
+    """One row for each stretch of time in which no track pauses."""
     rows, unused = [], sum(len(track.times) for track in tracks)
     channels = sum(len(track.values) for track in tracks)
     for start, stop, parts in _shared(tracks):
@@ -123,7 +121,7 @@ def resampled(
             times, values = track.times[part], track.values[:, part]
             unused -= _resample(times, values, start, stop, rate, track.step, out, first)
             first += len(values)
-        rows.append((out, start + np.arange(count) / rate))
+        rows.append(out)
     if not rows:
         raise ValueError(f"{path}: its sensors share no span of time. Check that they have one clock.")
     left_out["samples outside the span that all sensors share"] += max(unused, 0)
@@ -197,13 +195,16 @@ def _mirror(fine: np.ndarray, head: np.ndarray, tail: np.ndarray, out: np.ndarra
 def _interpolate(
     times: np.ndarray, values: np.ndarray, start: float, stop: float, step: float, out: np.ndarray, first: int
 ) -> int:
-    after = min(max(np.searchsorted(times, start), 1), len(times) - 1)
+    one, last = np.uint64(1), np.uint64(len(times) - 1)  # unsigned, which spares each index a check for its sign
+    after = min(one, last)
     for row in range(len(out)):
         time = start + row * step
-        while after + 1 < len(times) and times[after] < time:
-            after += 1
-        before = max(after - 1, 0)
-        share = min((time - times[before]) / (times[after] - times[before]), 1.0) if after else 0.0
+        while after < last and times[after] < time:
+            after += one
+        before = after - min(one, last)
+        share = min((time - times[before]) / (times[after] - times[before]), 1.0) if last else 0.0
         for channel in range(len(values)):
-            out[row, first + channel] = values[channel, before] * (1 - share) + values[channel, after] * share
-    return np.searchsorted(times, stop, "right") - np.searchsorted(times, start)
+            out[row, np.uint64(first + channel)] = (
+                values[channel, before] * (1 - share) + values[channel, after] * share
+            )
+    return int(np.searchsorted(times, stop, "right") - np.searchsorted(times, start))

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.dataset import arrays
 from lengthwise.read import files
-from lengthwise.read.table.dialect import Dialect
+from lengthwise.read.table.numbers import cells_of
 from lengthwise.read.table.table import Table
 from lengthwise.read.traces.clock import from_numbers
 from lengthwise.read.traces.stream import Stream
@@ -25,22 +24,21 @@ def from_bytes(path: str) -> list[Stream]:
     return _streams(path, records["nanos"].astype(np.int64), records["sensor"], records["values"].T.astype(np.float32))
 
 
-def is_text(path: str, dialect: Dialect) -> bool:
-    if files.suffix(path) != ".dat" or dialect.names or dialect.width != 5:
+def is_text(table: Table) -> bool:
+    if files.suffix(table.path) != ".dat" or table.names or not table.dialect:
         return False
-    return all(len(row) == 5 and row[0].isdigit() and row[1] in ("1", "2", "3") for row in dialect.sample)
+    return all(len(row) == 5 and row[0].isdigit() and row[1] in ("1", "2", "3") for row in table.dialect.sample)
 
 
 def from_table(table: Table) -> list[Stream]:
-    cells, where = table.cells({at: pa.float32() if at > 1 else pa.int64() for at in range(5)})
-    for column in (column for column in cells if column.null_count):
-        raise ValueError(f"{where(arrays.first_true(column.is_null()))}: a value is missing. Remove the row.")
-    nanos, sensors, *values = map(arrays.to_numpy, cells)
+    nanos, sensors, *values = cells_of(table, {at: pa.float32() if at > 1 else pa.int64() for at in range(5)})
     return _streams(str(table.path), nanos, sensors, np.array(values, np.float32))
 
 
 def _streams(path: str, nanos: np.ndarray, sensors: np.ndarray, values: np.ndarray) -> list[Stream]:
-    for record in np.flatnonzero((sensors < 1) | (sensors > 3) | ~np.isfinite(values).all(axis=0))[:1]:
+    for record in np.flatnonzero(
+        ~((sensors >= 1) & (sensors <= 3) & np.isfinite(nanos) & np.isfinite(values).all(axis=0))
+    )[:1]:
         raise ValueError(f"{path}, record {record}: its sensor is not 1, 2 or 3, or a value is not finite.")
     streams = []
     for code, sensor in _SENSORS.items():

@@ -86,9 +86,10 @@ def is_epoch(first: float, unit: str) -> bool:
 def from_numbers(stamps: np.ndarray, unit: str | None, rate: float | None, path: str) -> tuple[np.ndarray, int]:
     """Seconds after the first stamp, and that one in nanoseconds."""
     first = stamps[0].item()
-    after = stamps - first
+    after = (stamps - first).astype(np.float64, copy=False)
     unit = unit or _guess_unit(first, after, rate, path)
-    return after * (NANOS[unit] / 1e9), int(first) * NANOS[unit] + round(first % 1 * NANOS[unit])
+    after *= NANOS[unit] / 1e9
+    return after, int(first) * NANOS[unit] + round(first % 1 * NANOS[unit])
 
 
 def _guess_unit(first: float, after: np.ndarray, rate: float | None, path: str) -> str:

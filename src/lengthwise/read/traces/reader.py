@@ -22,7 +22,7 @@ from lengthwise.read.tokenize import label_ids
 from lengthwise.read.traces import align, cambridge, clock, uea
 from lengthwise.read.traces.recordings import Recording, recordings_in
 from lengthwise.read.traces.stream import Stream
-from lengthwise.read.traces.tables import TableReader
+from lengthwise.read.traces.tables import Parsed, TableReader
 
 _TASK_BYTES = 1 << 20
 
@@ -65,11 +65,16 @@ def read_traces(
     tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings))
     classes = _classes(recordings, vocab, tables.options.get("encoding", "utf-8"))
     read = _Read(tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error)
-    return run(read.settled(recordings), _tasks(recordings, faults), source=files.named(roots), **settings)
+    tasks = _tasks(recordings, faults)
+    if settings.get("engine", "threads") == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
+        settings["workers"] = (
+            settings.get("workers") or 1
+        )  # tiny files are mostly Python, and threads only queue for it
+    return run(read.settled(recordings), tasks, source=files.named(roots), **settings)
 
 
 def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | None:
-    found = {}
+    found: dict[str, str] = {}
     for recording in recordings:
         path = recording.parts[0][1]
         if files.suffix(path) == ".ts":
@@ -79,15 +84,24 @@ def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | 
     return label_ids(list(found), vocab, list(found.values()).__getitem__)[1] if found else None
 
 
-def _tasks(recordings: list[Recording], faults: Faults) -> list[tuple[list[Recording], Counter[str], list[str]]]:
-    tasks: list[Any] = [([], faults.left_out, faults.skipped)]
-    size = 0
+class _Task(NamedTuple):
+    recordings: list[Recording]
+    small: list[str]  # those of their files that may be parsed together
+    left_out: Counter[str]
+    skipped: list[str]
+
+
+def _tasks(recordings: list[Recording], faults: Faults) -> list[_Task]:
+    tasks, total = [_Task([], [], faults.left_out, faults.skipped)], 0
     for recording in recordings:
-        if size >= _TASK_BYTES:
-            tasks.append(([], Counter(), []))
-            size = 0
-        tasks[-1][0].append(recording)
-        size += sum(stamp[1] for _, path in recording.parts if (stamp := files.stamp(path)))
+        if total >= _TASK_BYTES:
+            tasks.append(_Task([], [], Counter(), []))
+            total = 0
+        tasks[-1].recordings.append(recording)
+        for path, size, _ in filter(None, (files.stamp(path) for _, path in recording.parts)):
+            total += size
+            if size < _TASK_BYTES // 4 and files.suffix(path) not in (".ts", ".out"):
+                tasks[-1].small.append(path)
     return tasks
 
 
@@ -95,6 +109,10 @@ class _Row(NamedTuple):
     values: np.ndarray
     fields: dict[str, Any]
     where: str
+
+
+def _with_time(values: np.ndarray, times: np.ndarray | None, rate: float) -> np.ndarray:
+    return np.column_stack([values, np.arange(len(values)) / rate if times is None else times - times[0]])
 
 
 def _by_number(name: str) -> list[Any]:
@@ -120,7 +138,7 @@ class _Read:
         usual = Counter(len(each.parts) for each in recordings).most_common(1)
         for recording in (each for each in recordings if len(each.parts) == usual[0][0]):
             try:
-                streams = next(self._takes(recording, Counter(), {}, probe=True))[0]
+                streams = next(self._takes(recording, Counter(), None))[0]
                 clocked = self.rate is None and streams and all(stream.times is not None for stream in streams)
                 rate = align.own_rate(align.tracks_of(streams, None, Counter())) if clocked else None
             except (ValueError, OSError, StopIteration):
@@ -130,7 +148,7 @@ class _Read:
         return self
 
     def _takes(
-        self, recording: Recording, left_out: Counter[str], known: dict[Any, Any], probe: bool = False
+        self, recording: Recording, left_out: Counter[str], parsed: Parsed | None
     ) -> Iterator[tuple[list[Stream], dict[str, Any], str]]:
         """The streams, fields and place of a recording or, in a `.ts` file, of each line."""
         first = recording.parts[0][1]
@@ -141,7 +159,7 @@ class _Read:
         streams = []
         for sensor, path in recording.parts:
             binary = files.suffix(path) == ".out"
-            found = cambridge.from_bytes(path) if binary else self.tables(path, left_out, known, probe)
+            found = cambridge.from_bytes(path) if binary else self.tables(path, left_out, parsed)
             streams += [
                 each._replace(names=tuple(f"{sensor}.{name}" for name in each.names)) if sensor else each
                 for each in found
@@ -182,29 +200,29 @@ class _Read:
                 raise ValueError(f"{where} is at {own:g} Hz, and the first recording at {self.rate}. Pass `rate`.")
             if rows := align.as_recorded(tracks):
                 return rows
-        return align.resampled(where, tracks, self.rate or 1, left_out)
+        return [(values, None) for values in align.resampled(where, tracks, self.rate or 1, left_out)]
 
-    def _rows(self, recording: Recording, left_out: Counter[str], known: dict[Any, Any]) -> Iterator[_Row]:
-        for streams, fields, where in self._takes(recording, left_out, known):
+    def _rows(self, recording: Recording, left_out: Counter[str], parsed: Parsed) -> Iterator[_Row]:
+        for streams, fields, where in self._takes(recording, left_out, parsed):
             order = self._order(streams, where)
             for values, times in self._aligned(streams, where, left_out):
                 values = values if order == list(range(values.shape[1])) else values[:, order]
-                values = np.column_stack([values, times - times[0]]) if self.keep_time else values
+                values = _with_time(values, times, self.rate or 1) if self.keep_time else values
                 yield _Row(values, recording.fields | fields | {"file": recording.name}, where)
 
-    def __call__(self, task: tuple[list[Recording], Counter[str], list[str]]) -> Dataset:
-        recordings, left_out, skipped = task
-        faults, rows, known = Faults(self.on_error, "recordings"), [], {}  # type: ignore[var-annotated]
+    def __call__(self, task: _Task) -> Dataset:
+        recordings, small, left_out, skipped = task
+        faults, rows, parsed = Faults(self.on_error, "recordings"), [], self.tables.together(small)
         for recording in recordings:
             try:
-                rows += list(self._rows(recording, faults.left_out, known))
+                rows += list(self._rows(recording, faults.left_out, parsed))
             except (ValueError, OSError) as error:
                 faults.add(error)
         return of_arrays(self._columns(rows) if rows else {}, left_out + faults.left_out, skipped + faults.skipped)
 
     def _columns(self, rows: list[_Row]) -> dict[str, Any]:
-        values = np.empty((sum(len(row.values) for row in rows), rows[0].values.shape[1]), np.float32)
-        np.concatenate([row.values for row in rows], out=values)
+        values = np.concatenate([row.values for row in rows]) if rows[1:] else rows[0].values
+        values = np.ascontiguousarray(values, np.float32)
         settings = {"channels": [*self.channels, *["time"] * self.keep_time], "rate": self.rate}
         columns: dict[str, Any] = {
             "signal": (
@@ -219,5 +237,7 @@ class _Read:
             columns["label"] = arrays.from_numpy(labels), self.classes
         for name in [name for name in dict.fromkeys(["file", *rows[0].fields]) if name not in columns]:
             found = [row.fields.get(name, "") for row in rows]
-            columns[name] = arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.float32(found))
+            columns[name] = (
+                arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.array(found, np.float32))
+            )
         return columns

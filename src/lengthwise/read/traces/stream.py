@@ -13,3 +13,4 @@ class Stream(NamedTuple):
     values: np.ndarray  # (channels, samples)
     times: np.ndarray | None = None  # float64 seconds after `origin`
     origin: int = 0  # nanoseconds; an int, since a float of the epoch's size would lose them
+    whole: bool = True  # no value is missing

@@ -1,0 +1,83 @@
+"""Turn Python values into columns."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.base.checks import brief, listed
+from lengthwise.dataset.arrays import (
+    common_dtype,
+    empty_rows,
+    from_numpy,
+    sequences,
+    starts_of,
+    whole_array,
+    width_fault,
+)
+from lengthwise.dataset.conform import conform
+
+_PIECE_ROWS, _PIECE_BYTES = 4096, 8 << 20
+
+
+def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.Array]]:
+    """Dicts, which must all have the same keys, as a stream of small tables."""
+    values: dict[str, list[Any]] = {}
+    first = size = 0
+    number, fresh = -1, isinstance(rows, list | tuple)  # a generator may fill the same object again
+    for number, row in enumerate(rows):
+        if not ((type(row) is dict or isinstance(row, Mapping)) and row):
+            raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
+        values = values or {name: [] for name in row}
+        if row.keys() != values.keys():
+            raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
+        for name, value in row.items():
+            kind = type(value)
+            if kind is list:
+                value, size = value if fresh else value.copy(), size + 32 * len(value)
+            elif kind is str or kind is bytes:
+                size += len(value)
+            elif kind is not int and hasattr(value, "__array__") and not isinstance(value, np.generic):
+                value = np.asarray(value) if fresh else np.asarray(value).copy()
+                size += value.nbytes
+            values[name].append(value)
+        if number + 1 - first == _PIECE_ROWS or size > _PIECE_BYTES:
+            yield {name: from_values(found, name, first) for name, found in values.items()}
+            values, first, size = {name: [] for name in values}, number + 1, 0
+    if number >= first:
+        yield {name: from_values(found, name, first) for name, found in values.items()}
+
+
+def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
+    """A column from one Python value, list, array or tensor per row."""
+    try:
+        kinds = set(map(type, values))
+        if any(hasattr(kind, "__array__") for kind in kinds) and kinds.isdisjoint((type(None), str, bytes)):
+            arrays = [np.asarray(value) for value in values]
+            if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
+                return _from_arrays(arrays, name, first_row)
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        first = next((type(value) for value in values if value is not None), None)
+        row = next((at for at, value in enumerate(values) if value is not None and type(value) is not first), None)
+        where = "" if row is None else f", row {first_row + row} ({brief(values[row])})"
+        raise ValueError(f"Column {name!r}{where}: {error}. Give all rows one type.") from None
+    return conform(whole_array(array), name, first_row)
+
+
+def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Array:
+    # An empty list has no type or width of its own, so it takes those of the others.
+    typed = [array for array in arrays if array.shape != (0,)]
+    if not typed:
+        return empty_rows(len(arrays))
+    forms = [array.shape[1:] if array.ndim else "one number" for array in typed]
+    if len(set(forms)) > 1 or (len(typed) < len(arrays) and not typed[0].ndim):
+        odd = next((a for a, form in zip(typed, forms) if form != forms[0]), None)
+        row = next(at for at, a in enumerate(arrays) if (a is odd if odd is not None else a.shape == (0,)))
+        fault = width_fault(arrays[row].shape[1:] if arrays[row].ndim else "one number", forms[0])
+        raise ValueError(f"Column {name!r}, row {first_row + row}: {fault}")
+    dtype = common_dtype({array.dtype for array in typed}, name)
+    if not typed[0].ndim:
+        return from_numpy(np.array(arrays, dtype))
+    return sequences(np.concatenate(typed, dtype=dtype, casting="unsafe"), starts_of([len(a) for a in arrays]))
