@@ -9,6 +9,7 @@ import pyarrow as pa
 from lengthwise.base.checks import brief, listed
 from lengthwise.dataset.arrays import (
     common_dtype,
+    describe,
     empty_rows,
     from_numpy,
     sequences,
@@ -19,11 +20,13 @@ from lengthwise.dataset.arrays import (
 from lengthwise.dataset.conform import conform
 
 _PIECE_ROWS, _PIECE_BYTES = 4096, 8 << 20
+_SCALAR = "one number"
 
 
 def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.Array]]:
     """Dicts, which must all have the same keys, as a stream of small tables."""
     values: dict[str, list[Any]] = {}
+    forms: dict[str, Any] = {}
     first = size = 0
     number, fresh = -1, isinstance(rows, list | tuple)  # a generator may fill the same object again
     for number, row in enumerate(rows):
@@ -43,10 +46,20 @@ def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.A
                 size += value.nbytes
             values[name].append(value)
         if number + 1 - first == _PIECE_ROWS or size > _PIECE_BYTES:
-            yield {name: from_values(found, name, first) for name, found in values.items()}
+            yield _columns(values, first, forms)
             values, first, size = {name: [] for name in values}, number + 1, 0
     if number >= first:
-        yield {name: from_values(found, name, first) for name, found in values.items()}
+        yield _columns(values, first, forms)
+
+
+def _columns(values: dict[str, list[Any]], first: int, forms: dict[str, Any]) -> dict[str, pa.Array]:
+    """`forms` remembers the width of each column, so that a later piece cannot differ."""
+    columns = {name: from_values(found, name, first) for name, found in values.items()}
+    for name, array in columns.items():
+        sequence, shape, dtype = describe(array.type)
+        if dtype is not None and (form := shape if sequence else _SCALAR) != forms.setdefault(name, form):
+            raise ValueError(f"Column {name!r}, row {first}: {width_fault(form, forms[name])}")
+    return columns
 
 
 def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
@@ -71,11 +84,11 @@ def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Arra
     typed = [array for array in arrays if array.shape != (0,)]
     if not typed:
         return empty_rows(len(arrays))
-    forms = [array.shape[1:] if array.ndim else "one number" for array in typed]
+    forms = [array.shape[1:] if array.ndim else _SCALAR for array in typed]
     if len(set(forms)) > 1 or (len(typed) < len(arrays) and not typed[0].ndim):
         odd = next((a for a, form in zip(typed, forms) if form != forms[0]), None)
         row = next(at for at, a in enumerate(arrays) if (a is odd if odd is not None else a.shape == (0,)))
-        fault = width_fault(arrays[row].shape[1:] if arrays[row].ndim else "one number", forms[0])
+        fault = width_fault(arrays[row].shape[1:] if arrays[row].ndim else _SCALAR, forms[0])
         raise ValueError(f"Column {name!r}, row {first_row + row}: {fault}")
     dtype = common_dtype({array.dtype for array in typed}, name)
     if not typed[0].ndim:

@@ -1,6 +1,7 @@
 """Write a dataset, or its windows, as TFRecord files."""
 
 import os
+import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -17,8 +18,10 @@ from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.export.examples import records_of, spec_of
 from lengthwise.layout.base import Frame
 from lengthwise.layout.windows import Windows
-from lengthwise.read.tfrecord.reader import own_specs, shards_of
+from lengthwise.read.tfrecord.reader import own_specs
+from lengthwise.read.tfrecord.shards import READY, files_of, shard_name, stage_of
 from lengthwise.read.tfrecord.source import blocks_of
+from lengthwise.store.folder import locked
 
 _PIECE_BYTES = 1 << 20
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
@@ -46,27 +49,37 @@ def write_tfrecord(
     count = 1 if shards is None else whole("shards", shards)
     if not source.count:
         raise ValueError("There are no rows to write.")
-    targets = [path] if shards is None else [Path(f"{path}-{number:05}-of-{count:05}") for number in range(count)]
-    old = [each for each in (path, *shards_of(path)) if each.exists()]
-    for each in old:
+    names = [path.name] if shards is None else [shard_name(path, number, count) for number in range(count)]
+    for each in files_of(path):
         if each.is_dir() or not (overwrite or _is_ours(each)):
             raise FileExistsError(
                 f"{each} exists, and is no export of ours. Choose another path, or pass overwrite=True."
             )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = [target.with_name(f".{target.name}.{os.urandom(6).hex()}.part") for target in targets]
-    try:
-        for number, file in enumerate(scratch):
-            pieces = source.pieces(source.count * number // count, source.count * (number + 1) // count)
-            _write(file, pieces, sequence_example, compression)
-        for file, target in zip(scratch, targets):
-            file.replace(target)
-    finally:
-        for file in scratch:
-            file.unlink(missing_ok=True)
-    for each in set(old) - set(targets):
-        each.unlink()
-    return list(map(str, targets))
+    stage = stage_of(path)
+    with locked(stage, wait=False):
+        try:
+            _publish(path)  # what a killed writer had ready
+            for each in files_of(stage / path.name):
+                each.unlink()
+            for number, name in enumerate(names):
+                pieces = source.pieces(source.count * number // count, source.count * (number + 1) // count)
+                _write(stage / name, pieces, sequence_example, compression)
+            (stage / READY).touch()
+            for each in set(files_of(path)) - {path.with_name(name) for name in names}:
+                each.unlink()
+            _publish(path)
+        finally:
+            if not (stage / READY).exists():
+                shutil.rmtree(stage, ignore_errors=True)
+    return [str(path.with_name(name)) for name in names]
+
+
+def _publish(path: Path) -> None:
+    stage = stage_of(path)
+    if (stage / READY).exists():
+        for each in files_of(stage / path.name):
+            each.replace(path.with_name(each.name))
+        (stage / READY).unlink()
 
 
 def _is_ours(path: Path) -> bool:

@@ -10,14 +10,13 @@ from lengthwise.base.checks import brief, whole
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.feed.maker import Maker, Transform
 from lengthwise.feed.outputs import Output, output_for
-from lengthwise.feed.planned import Planned, rows_of
+from lengthwise.feed.planned import Planned, checksum, rows_of
 from lengthwise.feed.prefetch import Prefetch
 from lengthwise.feed.read_ahead import large_columns, read_ahead
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import item_weights
 from lengthwise.layout.base import Batch, Layout
 from lengthwise.layout.padded import Padded
-from lengthwise.plan.cursor import checksum
 from lengthwise.plan.measures import Report, measure, used
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Order

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.feed.planned import Planned, rows_of
-from lengthwise.plan.cursor import checksum
+from lengthwise.feed.planned import Planned, checksum, rows_of
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Items, Order
 

@@ -1,12 +1,7 @@
 """Where a run stands in its plan: which epoch comes next, and the state that resumes it."""
 
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from lengthwise.base.checks import brief, whole
 from lengthwise.plan.orders import Batches
@@ -28,8 +23,8 @@ class Position(NamedTuple):
 class Cursor:
     """Each pass is the next epoch, from its start, unless `set_epoch` or `load` has said otherwise."""
 
-    def __init__(self, planner: Planner, identify: Callable[[], dict[str, Any]]) -> None:
-        self.planner, self._identify = planner, identify
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
         self._position = Position(0)
         self._begun = False  # a pass has started at this position
         self._pass = 0  # only the latest pass moves the position
@@ -55,9 +50,10 @@ class Cursor:
             self._steps[ranks] = len(self.plan(self.epoch, ranks).table)
         return self._steps[ranks]
 
-    def set_epoch(self, epoch: int) -> None:
-        if whole("epoch", epoch, 0) != self.epoch or self._begun:
-            self._move(Position(int(epoch)))
+    def set_epoch(self, epoch: int, step: int, ranks: int) -> None:
+        position = Position(whole("epoch", epoch, 0), whole("step", step, 0), ranks)
+        if position.epoch != self.epoch or position.step or self._begun:
+            self._move(position)
 
     def _move(self, position: Position) -> None:
         self._position, self._begun = position, False
@@ -85,21 +81,14 @@ class Cursor:
             self._move(Position(epoch + 1))
         yield
 
-    @cached_property
-    def _job(self) -> dict[str, Any]:
-        planner = self.planner
-        settings = {"seed": planner.seed, "order": str(planner.order), "drop_last": planner.drop_last}
-        settings |= {"weights": checksum(planner.draws.weights), "epoch_size": planner.draws.count}
-        return self._identify() | settings | asdict(planner.budget)
-
-    def state(self) -> dict[str, Any]:
+    def state(self, job: dict[str, Any]) -> dict[str, Any]:
         position = self._position
         return position._asdict() | {
             "earlier": [list(each) for each in position.earlier],
-            "job": dict(self._job),
+            "job": dict(job),
         }
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    def load(self, state: Mapping[str, Any], now: dict[str, Any]) -> None:
         try:
             job = dict(state["job"])
             earlier = tuple((whole("ranks", ranks), whole("steps", steps)) for ranks, steps in state["earlier"])
@@ -109,7 +98,7 @@ class Cursor:
             raise ValueError(f"This is not a state that `state_dict` gave ({error}): {brief(state)}") from None
         differences = [
             f"{name} was {job.get(name)!r} and is now {value!r}"
-            for name, value in self._job.items()
+            for name, value in now.items()
             if job.get(name) != value
         ]
         if differences:
@@ -118,10 +107,3 @@ class Cursor:
                 f"afresh with set_epoch({position.epoch + 1})."
             )
         self._move(position)
-
-
-def checksum(*arrays: Any) -> str:
-    total = 0
-    for array in arrays:
-        total = zlib.crc32(np.ascontiguousarray(array).data, total) if array is not None and np.size(array) else total
-    return f"{total:08x}"

@@ -1,7 +1,5 @@
 """Read TFRecord files into one column per feature."""
 
-import glob
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -19,6 +17,7 @@ from lengthwise.read.faults import Faults, OnError
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.tfrecord import framing, schema
 from lengthwise.read.tfrecord.columns import Malformed, columns_of
+from lengthwise.read.tfrecord.shards import whole_set
 from lengthwise.read.tfrecord.source import Records, blocks_of
 
 Task = tuple[Records, dict[str, schema.Spec] | None] | ValueError
@@ -40,11 +39,7 @@ def read_tfrecord(
     the records themselves, in the column `record`.
     """
     specs = {name: schema.Spec.of(name, given) for name, given in (decode or {}).items()}
-    shards = shards_of(Path(path)) if isinstance(path, str | PathLike) and not Path(path).exists() else []
-    if shards and len(shards) != int(shards[0].name.rpartition("-")[2]):
-        raise FileNotFoundError(
-            f"{path}: the shards {listed([each.name for each in shards], 5)} are not one whole set."
-        )
+    shards = whole_set(Path(path)) if isinstance(path, str | PathLike) and not Path(path).exists() else []
     paths = shards or files.files_in(path)
 
     def check(found: list[str]) -> None:
@@ -54,12 +49,6 @@ def read_tfrecord(
     Faults(on_error, "records")
     read = _Parse(specs, as_list(columns), raw, on_error)
     return run(read, _tasks(paths), source=files.named(paths), check=check, **options)
-
-
-def shards_of(path: Path) -> list[Path]:
-    """The files `path-00000-of-00004` and so on."""
-    found = path.parent.glob(f"{glob.escape(path.name)}-*-of-*")
-    return sorted(each for each in found if re.fullmatch(r"-\d{5,}-of-\d{5,}", each.name[len(path.name) :]))
 
 
 def own_specs(first: Records) -> dict[str, schema.Spec] | None:

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# No library may report usage or look for a cloud's metadata service.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    NO_GCE_CHECK="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    JAX_PLATFORMS=os.environ.get("JAX_PLATFORMS", "cpu"),
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets."""
+    if not os.environ.get("LENGTHWISE_DATA") or not Path(os.environ["LENGTHWISE_DATA"]).is_dir():
+        pytest.skip("LENGTHWISE_DATA is not set")
+    return Path(os.environ["LENGTHWISE_DATA"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a file below the test's folder, and give its path."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write

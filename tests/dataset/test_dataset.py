@@ -1,0 +1,152 @@
+import pickle
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from helpers import contents, numbered, plain, texts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lengthwise as lw
+
+ROWS = [
+    {"x": [1, 2], "f": [[0.5, 1.0]], "n": 7, "s": "a", "b": True},
+    {"x": [], "f": [], "n": 8, "s": "é", "b": False},
+    {"x": [3], "f": [[2.0, 3.0], [4.0, 5.0]], "n": 9, "s": "", "b": True},
+]
+
+
+def test_rows_come_back():
+    dataset = lw.from_rows(ROWS)
+    assert contents(dataset) == ROWS == [plain(dataset[at]) for at in (0, 1, -1)]
+    assert dataset.lengths("f").tolist() == [1, 0, 2]
+    assert contents(lw.from_arrow(dataset.to_arrow())) == ROWS == contents(pickle.loads(pickle.dumps(dataset)))
+    dataset[0]["x"][:] = 0
+    assert plain(dataset[0]) == ROWS[0]
+    with pytest.raises(IndexError):
+        dataset[3]
+
+
+def test_a_generator_may_reuse_its_buffer():
+    def rows():
+        buffer = np.zeros(2)
+        for number in range(3):
+            buffer[:] = number
+            yield {"x": buffer}
+
+    assert [row["x"][0] for row in lw.from_rows(rows())] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_narrow_types_widen_and_never_wrap(tmp_path, stored):
+    rows = [{"x": np.array([200], np.uint8)}] * 9000 + [{"x": np.array([-70_000], np.int32)}]
+    dataset = lw.from_rows(rows, out=tmp_path / "s" if stored else None, shard_bytes=1)
+    assert (dataset[0]["x"][0], dataset[-1]["x"][0]) == (200, -70_000)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"x": np.zeros((2, 3))}, {"x": np.zeros((2, 4))}], "'x', row 1.*width"),
+        ([{"x": [[1, 2]]}, {"x": [[1, 2], [3]]}], "'x', row 1.*width"),
+        ([{"x": np.zeros((1, 3))}] * 4096 + [{"x": np.zeros((1, 4))}], "width"),
+        ([{"x": 1}] * 4096 + [{"x": [1, 2]}], "'x'"),
+        ([{"x": [1]}, {"y": [1]}], "Row 1 has the keys"),
+        ([{"x": [1]}, {"x": None}], "row 1.*missing"),
+        ([{"x": [1]}, {"x": [2, None]}], "row 1.*missing"),
+        ([{"x": 1}, {"x": "a"}], "row 1"),
+        ([[1, 2]], "not a dict"),
+        ([], "no rows"),
+    ],
+)
+def test_bad_rows(rows, message):
+    with pytest.raises(ValueError, match=message):
+        lw.from_rows(rows)
+
+
+def test_arrow_and_parquet(tmp_path):
+    table = pa.table(
+        {"x": [[1], [2, 3], [4], []], "t": ["b", "ab", "", "c"], "kind": pa.array(list("qpqp")).dictionary_encode()}
+    )
+    for number in range(2):
+        pyarrow.parquet.write_table(table.slice(2 * number, 2), tmp_path / f"{number}.parquet")
+    for source in (table, tmp_path, str(tmp_path / "*.parquet")):
+        dataset = lw.from_arrow(source, text="t", label="kind")
+        assert [row["x"].tolist() for row in dataset] == table["x"].to_pylist()
+        assert (texts(dataset, "t"), texts(dataset, "kind")) == (["b", "ab", "", "c"], list("qpqp"))
+    assert contents(lw.from_arrow(table.slice(1, 2), ["x"])) == [{"x": [2, 3]}, {"x": [4]}]
+    with pytest.raises(ValueError, match="no column 'z'"):
+        lw.from_arrow(tmp_path, ["z"])
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=20), st.data())
+def test_views_match_lists(lengths, data):
+    dataset = numbered(lengths)
+    rows = contents(dataset)
+    for _ in range(3):
+        chosen = data.draw(st.lists(st.integers(-len(rows), len(rows) - 1), max_size=12))
+        dataset, rows = lw.concat(dataset.select(chosen), dataset), [rows[at] for at in chosen] + rows
+    assert contents(dataset) == rows == dataset.to_arrow().to_pylist()
+    assert dataset.lengths().tolist() == [len(row["x"]) for row in rows]
+
+
+def test_views_copy_no_values():
+    dataset = numbered([3] * 20)
+    for view in (*dataset.split(0.5), dataset.select([4, 2]), lw.concat([dataset, dataset.select([1])])):
+        assert set(view.column("x").addresses) <= set(dataset.column("x").addresses)
+
+
+def test_concat_merges_vocabularies(write):
+    both = lw.concat(lw.read_text(write("a.txt", "xz\n")), lw.read_text(write("b.txt", "ax\n")), source="from")
+    assert (texts(both), [row["from"] for row in both]) == (["xz", "ax"], [0, 1])
+    with pytest.raises(ValueError, match="another tokenizer"):
+        lw.concat(lw.read_text(write("a.txt", "x")), lw.read_text(write("b.txt", "x"), tokenizer="byte"))
+    with pytest.raises(ValueError, match="other columns"):
+        lw.concat(both, numbered([1]))
+
+
+def test_split_honours_fractions_and_seed():
+    dataset = numbered([1] * 1000)
+
+    def rows(*fractions, **options):
+        return [[row["row"] for row in part] for part in dataset.split(*fractions, **options)]
+
+    assert list(map(len, rows(0.7, 0.2))) == [700, 200, 100] == list(map(len, rows(0.7, 0.2, 0.1)))
+    assert sorted(row for part in rows(0.7, 0.2) for row in part) == list(range(1000))
+    assert rows(0.5, seed=1) == rows(0.5, seed=1) != rows(0.5, seed=2)
+    for fractions in [(), (0.7, 0.5), (0,), (90, 10)]:
+        with pytest.raises(ValueError, match="Fractions"):
+            rows(*fractions)
+
+
+@given(st.lists(st.lists(st.integers(0, 1), max_size=10), min_size=3, max_size=60), st.integers(0, 9))
+def test_equal_rows_and_only_those_share_a_code(rows, seed):
+    dataset = lw.from_rows({"x": np.array(row, np.uint8)} for row in [*rows, [7], [8]])
+    codes = dataset.codes("x").tolist()
+    assert all((codes[a] == codes[b]) == (rows[a] == rows[b]) for a in range(len(rows)) for b in range(a))
+    left, right = ({tuple(row["x"]) for row in part} for part in dataset.split(0.6, group="x", seed=seed))
+    assert left and right and not left & right
+
+
+def test_stratified_split():
+    dataset = lw.from_rows({"label": "abbbbccccc"[n % 10], "group": n // 20 * 10 + n % 10} for n in range(1000))
+    for group in (None, "group"):
+        test = dataset.split(0.8, stratify="label", group=group)[1]
+        assert Counter(row["label"] for row in test) == {"a": 20, "b": 80, "c": 100}
+    with pytest.raises(ValueError, match="3 groups into 4 parts"):
+        dataset.split(0.25, 0.25, 0.25, group="label")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_map(write, tmp_path, stored):
+    names = lw.read_text(write("a.txt", "abc\nde\n" * 3000)).select(slice(1, None))
+    mapped = names.map(
+        lambda row: {"text": row["text"][::-1], "n": len(row["text"])}, out=tmp_path / "s" if stored else None
+    )
+    assert texts(mapped) == [text[::-1] for text in texts(names)]
+    assert [row["n"] for row in mapped] == names.lengths().tolist()
+    assert names.map(lambda row: {"n": 1}, drop="text").columns == ["n"]
+    with pytest.raises(ValueError, match="vocabulary has 8 ids"):
+        names.map(lambda row: {"text": row["text"] + 250})

@@ -1,0 +1,64 @@
+import importlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lengthwise as lw
+
+ROOT = Path(__file__).parent.parent
+
+
+def need(module):
+    """Import a library of the `integration` extra, or skip; under LENGTHWISE_REQUIRE_ALL, its absence fails."""
+    return importlib.import_module(module) if os.environ.get("LENGTHWISE_REQUIRE_ALL") else pytest.importorskip(module)
+
+
+def numbered(lengths, second=None):
+    """Rows whose tokens all say which row they are: row n holds n + 3."""
+    rows = [{"x": np.full(length, n + 3), "row": n} for n, length in enumerate(lengths)]
+    if second is not None:
+        rows = [row | {"y": np.full(length, 5)} for row, length in zip(rows, second)]
+    return lw.from_rows(rows)
+
+
+def plain(batch):
+    """A batch or a row, as Python values."""
+    return {key: np.asarray(value).tolist() if hasattr(value, "shape") else value for key, value in batch.items()}
+
+
+def contents(rows):
+    return list(map(plain, rows))
+
+
+def texts(dataset, column="text"):
+    return [dataset.vocab(column).decode(row[column]) for row in dataset]
+
+
+def python(code, *args, check=True, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert not (check and done.returncode), done.stderr[-3000:]
+    return done
+
+
+def command(*words, **options):
+    return python("from lengthwise.cli import main; main()", *words, check=False, **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def private_bytes():
+    return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -1,0 +1,83 @@
+"""Run every example of the README and the manual, page by page, beside small files of the names that they use."""
+
+import json
+import os
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import soundfile
+from helpers import ROOT, need, python
+
+import lengthwise as lw
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LIBRARIES = {
+    "README": "torch",
+    "batching": "torch",
+    "frameworks": "torch lightning transformers accelerate jax keras",
+    "scale": "ray fsspec",
+}
+RUN = """
+import shlex, sys
+from lengthwise.cli.commands import app
+
+def sh(line):
+    assert not app(shlex.split(line)[1:], standalone_mode=False)
+"""
+
+
+@pytest.fixture
+def samples(write, tmp_path):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcdeé"), random.integers(2, 12))) for _ in range(300)]
+    for name in ("names.txt", "train.en", "train.de"):
+        write(name, "\n".join(words))
+    write("more_names.txt", "zoë\nada\n"), write("reviews.csv", "review,stars\ngood,5\nbad,1\nfine,5\n")
+    write("pairs.jsonl", '{"prompt": "2+2?", "answer": "4"}\n')
+    pyarrow.parquet.write_table(pa.table({"review": ["good"], "stars": [5]}), tmp_path / "reviews.parquet")
+    soundfile.write(tmp_path / "a.wav", random.uniform(-0.1, 0.1, 16000), 16000)
+    write(
+        "train.jsonl", "\n".join(json.dumps({"audio_filepath": "a.wav", "text": "hi", "speaker": n}) for n in range(5))
+    )
+    for name in [
+        f"{side}_data/{label}/s{n}_1.csv" for side in ("train", "test") for label in ("run", "walk") for n in range(3)
+    ]:
+        write(name, "time,x\n" + "".join(f"{n / 100},{random.random()}\n" for n in range(900)))
+    lw.from_rows([{"image_raw": bytes(80)}]).to_tfrecord(tmp_path / "theirs.tfrecord")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")], ids=lambda page: page.stem
+)
+def test_examples_run(page, samples):
+    for library in LIBRARIES.get(page.stem, "").split():
+        need(library)
+    code = RUN
+    for kind, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        code += (
+            block
+            if kind == "python"
+            else "".join(f"sh({line!r})\n" for line in block.splitlines() if line.startswith("lengthwise"))
+        )
+    assert python(
+        code + "print('ran to the end')", cwd=samples, env=os.environ | {"LENGTHWISE_CACHE": str(samples / "cache")}
+    ).stdout.endswith("the end\n")
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            path = page.parent / (target or page.name)
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+            assert path.exists() and (
+                not anchor or anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+            )
+
+
+def test_every_public_name_is_in_the_api_page():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in lw.__all__ if not re.search(rf"\b{name}\b", text)] == []

@@ -1,0 +1,36 @@
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, need
+
+need("torch")
+
+
+def example(name, *args):
+    done = subprocess.run([sys.executable, ROOT / "examples" / name, *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", ["char_model.py", "bengio_mlp.py"])
+def test_the_name_models_learn(write, name):
+    names = [
+        a + b + c
+        for a in ("saint-", "mont", "val", "la ")
+        for b in ("ro", "mi", "bel", "car")
+        for c in ("ville", "sac", "y")
+    ]
+    shown = example(name, write("names.txt", "\n".join(names * 40)), 8)
+    assert float(re.findall(r"loss (\S+)", shown)[-1]) < math.log(3) and sum(repr(name) in shown for name in names) > 2
+
+
+def test_the_transducer_learns(data):
+    need("torchaudio")
+    assert float(re.search(r"clips: (.*)%", example("transducer.py", data / "fsdd"))[1]) >= 80
+
+
+def test_the_placement_classifier_beats_chance(data):
+    assert float(re.search(r"participants: (.*)%", example("phone_placement.py", data / "ubicomp13"))[1]) > 50

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import soundfile
+from helpers import linux_only, need, python
+
+import lengthwise as lw
+
+need("ray")
+pytestmark = linux_only
+
+CLUSTER = """
+import os, sys, tempfile
+from pathlib import Path
+import lengthwise as lw
+from lengthwise.read.engines import private_ray
+
+folder = Path(sys.argv[1])
+
+def words(line):
+    if "RAY_JOB_ID" in os.environ and line == "first":
+        import ray
+        (folder / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+    if "RAY_JOB_ID" in os.environ and line == "deadly" and not (folder / "killed").exists():
+        (folder / "killed").touch()
+        os.kill(os.getpid(), 9)
+    return line.split()
+
+jobs = {
+    "words": lambda **run: lw.read_text(folder / "text", tokenizer=words, **run),
+    "chars": lambda **run: lw.read_text(folder / "text", **run),
+    "audio": lambda **run: lw.read_audio(folder / "audio", lw.LogMel(), **run),
+    "traces": lambda **run: lw.read_traces(folder / "traces", 10, **run),
+    "tfrecord": lambda **run: lw.read_tfrecord(folder / "records", **run),
+}
+with tempfile.TemporaryDirectory() as home, private_ray(home):
+    import ray
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
+        ray.init(cluster.address)
+        for name, job in jobs.items():
+            for engine in ("threads", "ray"):
+                job(out=folder / f"{name}-{engine}", engine=engine, shard_bytes=10_000)
+        try:
+            lw.read_text(folder / "text", vocab=lw.Vocab.build("char", "a"), engine="ray")
+        except ValueError as error:
+            print(error)
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+"""
+
+
+@pytest.fixture
+def corpus(write, tmp_path):
+    for number in range(60):
+        write(
+            f"text/{number:02}.txt",
+            "first\n" + f"word {chr(0x100 + number)}{number}\n" * 20_000 + "deadly" * (number == 9),
+        )
+    for number in range(70):
+        soundfile.write(write(f"audio/{number % 2}/{number}.wav", b""), np.sin(np.arange(800 + number)), 8000)
+    write("traces/walk/a.csv", "t,x\n0,1\n0.2,3\n")
+    lw.from_rows({"x": [n]} for n in range(9)).to_tfrecord(tmp_path / "records", shards=3)
+    return tmp_path
+
+
+def test_two_nodes_and_a_killed_worker_give_the_local_store(corpus):
+    shown = python(CLUSTER, corpus).stdout
+    assert (corpus / "killed").exists() and len(list(corpus.glob("node-*"))) == 2
+    for name in ("words", "chars", "audio", "traces", "tfrecord"):
+        assert (corpus / f"{name}-ray/manifest.json").read_bytes() == (
+            corpus / f"{name}-threads/manifest.json"
+        ).read_bytes()
+        assert len(lw.verify(corpus / f"{name}-ray"))
+    assert "00.txt, line 1: 'f'" in shown and "Traceback" not in shown
+
+
+def test_a_local_instance_by_default(write, tmp_path):
+    code = "import sys; from lengthwise.cli import main; main()"
+    python(code, "prepare", "text", write("a.txt", "ab\nc\n"), tmp_path / "s", "--engine", "ray")
+    assert lw.load(tmp_path / "s").lengths().tolist() == [2, 1]

@@ -1,0 +1,82 @@
+import ast
+import os
+import shutil
+import subprocess
+import sys
+
+from helpers import ROOT, linux_only, python
+
+SOURCE = ROOT / "src" / "lengthwise"
+MAY_IMPORT = {
+    "base": set(),
+    "dataset": {"base"},
+    "store": {"base", "dataset"},
+    "signal": {"base", "dataset"},
+    "read": {"base", "dataset", "store", "signal"},
+    "plan": {"base"},
+    "layout": {"base", "dataset", "plan"},
+    "feed": {"base", "dataset", "plan", "layout"},
+    "export": {"base", "dataset", "store", "read", "layout"},
+    "report": {"base", "dataset", "read", "plan", "layout", "feed"},
+    "cli": {"base", "dataset", "store", "signal", "read", "layout", "report"},
+}
+
+
+def test_data_flows_one_way():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == MAY_IMPORT.keys()
+    for path in SOURCE.glob("*/**/*.py"):
+        stage = path.relative_to(SOURCE).parts[0]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                for module in [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
+                    package, other, *_ = *module.split("."), "the top file"
+                    assert package != "lengthwise" or other in MAY_IMPORT[stage] | {stage}, f"{path} imports {module}"
+
+
+def test_a_first_batch_loads_no_framework(write):
+    code = """
+import sys, lengthwise as lw
+next(iter(lw.Loader(lw.read_text(sys.argv[1], out=sys.argv[1] + ".store"), lw.NextToken(), max_tokens=64)))
+print(*{"torch", "jax", "tensorflow", "pandas", "ray", "matplotlib", "soundfile", "rich"} & sys.modules.keys())
+"""
+    assert python(code, write("a.txt", "ab\nc\n")).stdout.strip() == ""
+
+
+@linux_only
+def test_an_install_with_nowhere_to_cache_kernels(tmp_path):
+    shutil.copytree(SOURCE, tmp_path / "lengthwise", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in list((tmp_path / "lengthwise").rglob("__init__.py")):
+        (folder.parent / "__pycache__").touch()  # a file in the way stops even root
+    env = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    env |= {"PYTHONPATH": str(tmp_path), "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}
+    code = """
+import lengthwise as lw
+from lengthwise.layout.gather import pick
+print(lw.__file__, pick.stats.cache_path, next(iter(lw.Loader(lw.from_rows([{"x": [4]}]), batch_size=1)))["x"])
+"""
+    assert python(code, env=env).stdout.split() == [str(tmp_path / "lengthwise" / "__init__.py"), "None", "[[4]]"]
+
+
+def test_kernels_stay_in_bounds(tmp_path):
+    """Run the property tests and the fuzzer again, compiled with bounds checks."""
+    env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    paths = [
+        "layout",
+        "plan/test_promises.py",
+        "plan/test_kernels.py",
+        "features",
+        "read/test_tfrecord.py",
+        "read/test_traces.py",
+    ]
+    words = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        *(str(ROOT / "tests" / path) for path in paths),
+    ]
+    done = subprocess.run(words, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
