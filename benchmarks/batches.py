@@ -135,13 +135,12 @@ def windows(count, folder):
     store, arrays = inputs.features(inputs.rng().integers(4000, 12000, count), 9, folder / "traces")
     built = torch.cat([torch.from_numpy(each).unfold(0, 128, 64).mT for each in arrays]).contiguous()
     constant = tf.constant(built.numpy())
+    slices = tf.data.Dataset.from_tensor_slices(constant).shuffle(len(built)).batch(256).prefetch(2)
     ours, batches = epoch(store, lw.Windows("audio", 128, 64), batch_size=256)
     peers = indexing([built], 256) | {
         "memcpy": memcpy(arrays[0].base, 256 * 128 * 9 * 4, batches),
         "tf.data": tf_gather(len(built), 256, lambda rows: tf.gather(constant, rows)),
-        "tf.data, slices batched": lambda data=tf.data.Dataset.from_tensor_slices(constant).shuffle(len(built)).batch(256).prefetch(2): (
-            drain(data)
-        ),
+        "tf.data, slices batched": lambda: drain(slices),
         "DataLoader": data_loader(built, 256),
     }
     race("256 windows of 128 x 9", ours, peers, {"indexing tensors in RAM": 2, "tf.data, slices batched": 8}, batches)

@@ -11,7 +11,11 @@ from benchmarks import inputs, sensors
 from benchmarks.harness import figure, python, race, wanted
 
 # The system's own figure for a child would include the memory of this process.
-MAIN = "import atexit, lengthwise.cli; atexit.register(lambda: print(open('/proc/self/status').read())); lengthwise.cli.main()"
+MAIN = """
+import atexit, lengthwise.cli
+atexit.register(lambda: print(open("/proc/self/status").read()))
+lengthwise.cli.main()
+"""
 
 
 def command(*words, **env):

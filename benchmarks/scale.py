@@ -21,7 +21,7 @@ def growth(folder):
             command("prepare", "text", folder / "lines.txt", folder / "text", "--overwrite") for _ in range(2)
         )
         print(
-            f"prepare text, {millions}M lines, {len(lines) * millions / 1e6:.0f} MB: {seconds:.2f} s, peak {megabytes:.0f} MB"
+            f"prepare text, {millions}M lines of {len(lines) // 10**6} bytes: {seconds:.2f} s, peak {megabytes:.0f} MB"
         )
     soundfile.write(folder / "clip.flac", inputs.voice(15), 16000)
     for hours in (2, 20):

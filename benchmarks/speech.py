@@ -4,6 +4,7 @@ import os
 import shutil
 import warnings
 from contextlib import redirect_stderr
+from functools import partial
 
 import lhotse
 import librosa
@@ -41,9 +42,9 @@ def log_mel(scale):
     }
     name = f"Log-mel of {12 * scale:g} s, one core"
     with threadpool_limits(1):
-        race(name, lambda features=lw.LogMel(): features(sound), peers, {"torch.stft": 3, "SciPy lines": 1.4})
+        race(name, partial(lw.LogMel(), sound), peers, {"torch.stft": 3, "SciPy lines": 1.4})
         kaldi = {"torchaudio": lambda: torchaudio.compliance.kaldi.fbank(tensor[None], num_mel_bins=80)}
-        race(f"{name}, Kaldi style", lambda features=lw.LogMel("kaldi"): features(sound), kaldi)
+        race(f"{name}, Kaldi style", partial(lw.LogMel("kaldi"), sound), kaldi)
 
 
 def corpus(folder, count, seconds):

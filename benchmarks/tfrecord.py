@@ -1,5 +1,7 @@
 """TFRecord, beside TensorFlow."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -24,7 +26,7 @@ def tf_read(path, features, sizes, compression=""):
         records = tf.data.TFRecordDataset(str(path), compression, buffer_size=8 << 20).batch(size)
         return records.map(lambda batch: tf.io.parse_example(batch, features), tf.data.AUTOTUNE).prefetch(2)
 
-    return [lambda data=pipeline(size): drain(data) for size in sizes]
+    return [partial(drain, pipeline(size)) for size in sizes]
 
 
 def run(scale, folder):

@@ -41,7 +41,7 @@ def texts(dataset, column="text"):
 
 def python(code, *args, check=True, **options):
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, timeout=600, **options
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, timeout=240, **options
     )
     assert not (check and done.returncode), done.stderr[-3000:]
     return done

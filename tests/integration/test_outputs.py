@@ -62,7 +62,8 @@ if len(sys.argv) < 4:
 import jax, lengthwise as lw
 sampler = lw.BatchSampler([1] * 4, batch_size=1, order="sequential")
 address = "127.0.0.1:" + sys.argv[2]
-jax.distributed.initialize(address, 2, int(sys.argv[3]), cluster_detection_method="deactivate", coordinator_bind_address=address)
+options = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
+jax.distributed.initialize(address, 2, int(sys.argv[3]), **options)
 sys.stdout.write(f"share {sys.argv[3]} {list(sampler)}\\n")
 """
     shown = python(code, code, free_port()).stdout

@@ -39,7 +39,7 @@ with tempfile.TemporaryDirectory() as home, private_ray(home):
     cluster = Cluster()
     try:
         for _ in range(2):
-            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=10**8)
+            cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=10**8)
         ray.init(cluster.address)
         for name, job in jobs.items():
             for engine in ("threads", "ray"):
@@ -59,7 +59,7 @@ def corpus(write, tmp_path):
     for number in range(60):
         write(
             f"text/{number:02}.txt",
-            "first\n" + f"word {chr(0x100 + number)}{number}\n" * 20_000 + "deadly" * (number == 9),
+            "first\n" + f"word {chr(0x100 + number)}{number}\n" * 2000 + "deadly" * (number == 9),
         )
     for number in range(70):
         soundfile.write(write(f"audio/{number % 2}/{number}.wav", b""), np.sin(np.arange(800 + number)), 8000)

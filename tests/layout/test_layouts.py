@@ -1,5 +1,7 @@
 """Each layout against plain Python. Batches start out dirty, so a cell that a kernel misses shows."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from helpers import contents, numbered, plain
@@ -167,7 +169,7 @@ def test_transducer():
 
 @given(st.lists(st.lists(st.integers(3, 4), max_size=6), min_size=1), st.integers(1, 2))
 def test_fits_ctc(rows, subsampling):
-    needed = [len(row) + sum(a == b for a, b in zip(row, row[1:])) for row in rows]
+    needed = [len(row) + sum(a == b for a, b in pairwise(row)) for row in rows]
     found = lw.fits_ctc(tokens(rows, audio=[[0] * 7]), text="x", subsampling=subsampling)
     assert found.tolist() == [count <= 7 // subsampling for count in needed]
 

@@ -52,7 +52,7 @@ def test_batches_are_filled_in_turn(rows):
 def test_buckets_are_whole_batches_of_the_largest_size(rows, price):
     buckets = cut_buckets(*np.array(rows).T.copy(), True, BUDGET.limits, price, 0.0).tolist()
     assert buckets[-1][0] == len(rows)
-    for (start, *_), (stop, size, t, u) in pairwise([[0], *buckets]):
+    for (start, *_), (stop, size, t, u, _) in pairwise([[0], *buckets]):
         assert (t, u) == tuple(map(max, zip(*rows[start:stop])))
         assert fits(size, rows[start:stop]) and not fits(size + 1, rows[start:stop])
         assert stop == len(rows) or (stop - start) % size == 0

@@ -76,6 +76,11 @@ def test_a_row_over_the_budget_is_an_error_up_front():
 def test_the_lattice_cap_parts_rows():
     loader = lw.Loader(numbered([1000, 10], [2, 200]), lw.Transducer("x", "y", max_lattice=10_000), max_tokens=10**6)
     assert sorted(batch["audio"].shape for batch in loader) == [(1, 10), (1, 1000)]
+    t = np.arange(1, 400)
+    lengths = np.stack([t, 2000 // t - 1], axis=1)
+    for order in ("length", "shuffle", lw.Nearby()):
+        for batch in lw.BatchSampler(lengths, max_lattice=4000, order=order):
+            assert len(batch) * t[batch].max() * (lengths[batch, 1].max() + 1) <= 4000
 
 
 def test_the_report_matches_the_batches():

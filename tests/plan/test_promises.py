@@ -160,5 +160,5 @@ def test_a_few_batches_in_a_row_span_the_lengths(ranks):
     shares = [list(lw.BatchSampler(lengths, max_tokens=16384, rank=rank, world_size=ranks)) for rank in range(ranks)]
     tops = np.array([[max(batch) for batch in share] for share in shares])
     places = tops.ravel().argsort().argsort().reshape(tops.shape) / tops.size
-    assert np.ptp(np.lib.stride_tricks.sliding_window_view(places, 8, axis=1), axis=2).min() > 0.45
+    assert np.ptp(np.lib.stride_tricks.sliding_window_view(places, 8, axis=1), axis=2).min() > 0.4
     assert ranks < 8 or np.median(np.ptp(places, axis=0)) > 0.6

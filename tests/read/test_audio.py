@@ -53,7 +53,8 @@ def test_a_variable_rate_mp3_is_as_long_as_it_decodes(sound, header):
 
 
 MANIFESTS = {
-    "m.json": '{"audio_filepath": "clips/a.wav", "duration": 9, "text": "one"}\n{"text": "two, three", "audio_filepath": "clips/b.wav", "duration": 9}',
+    "m.json": '{"audio_filepath": "clips/a.wav", "duration": 9, "text": "one"}\n'
+    '{"text": "two, three", "audio_filepath": "clips/b.wav", "duration": 9}',
     "m.tsv": "client_id\tpath\tsentence\nx\ta.wav\tone\ny\tb.wav\ttwo, three\n",
     "m.csv": "a|1|one\nb|2, 3|two, three\n",
     "M.CSV": '\ufeffMy corpus\r\n\r\nFile Name ;TEXT\r\nclips\\a.wav;one\r\n;\r\nclips\\b.wav;"two, three"\r\n',
@@ -140,9 +141,9 @@ def test_bad_files_stop_the_run_or_are_listed(write, sound, tmp_path):
 
 def test_limits(sound):
     path = sound("a.wav", np.zeros(30_000), 1)
-    with pytest.raises(ValueError, match="lasts 30,000 s, and the limit is 21,600 s"):
+    with pytest.raises(ValueError, match="lasts over 21,600 s"):
         lw.read_audio(path)
-    with pytest.raises(ValueError, match="the limit is 2,796 s"):
+    with pytest.raises(ValueError, match="lasts over 2,796 s"):
         lw.read_audio(sound("b.wav", np.zeros(20_000), 1), sample_rate=192_000)
     path.write_bytes(sound("c.wav").read_bytes()[:40] + struct.pack("<I", 2**31) + bytes(200))
     assert lw.read_audio(path).lengths().tolist() == [100]
@@ -186,11 +187,10 @@ print(len(count))
 def test_real_corpora(data, path, rows, start):
     dataset = lw.read_audio(data / path)
     assert len(dataset) == rows and texts(dataset)[0].startswith(start)
-    files = {
-        file.stem: file for file in (data / path.split("/")[0]).rglob("*") if file.suffix in (".wav", ".flac", ".mp3")
-    }
+    ending = ".mp3" if "mp3" in path or "twi" in path else ".flac" if "flac" in path or "libri" in path else ".wav"
     for row in dataset.select(range(4)):
-        assert abs(len(row["audio"]) - len(soundfile.read(files[row["id"]])[0])) <= 8 * ("lj" in path)
+        file = next((data / path.split("/")[0]).rglob(row["id"] + ending))
+        assert np.allclose(row["audio"], soundfile.read(file)[0], atol=1e-6)
 
 
 def test_real_folders(data):

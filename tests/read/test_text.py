@@ -97,7 +97,8 @@ def test_a_hugging_face_tokenizer_is_stored_and_cuts_nothing(write, tmp_path):
 CELLS = ["plain", 'she said "hi", twice', "two\nlines", "NA"]
 TABLES = {
     "a.csv": 'id,text\n1,plain\n2,"she said ""hi"", twice"\n3,"two\nlines"\n4,NA\n',
-    "b.CSV": '\ufeffExport of May;\r\n\r\nID; Text \r\n1; plain\r\n;\r\n2;"she said ""hi"", twice"\r\n \r\n3;"two\r\nlines"\r\n4;NA',
+    "b.CSV": "\ufeffExport of May;\r\n\r\nID; Text \r\n1; plain\r\n;\r\n"
+    '2;"she said ""hi"", twice"\r\n \r\n3;"two\r\nlines"\r\n4;NA',
     "c.tsv": '"text"\t"id"\n"plain"\t"1"\n"she said ""hi"", twice"\t"2"\n"two\nlines"\t"3"\n"NA"\t"4"\n',
     "d.csv": 'sep=|\nid|text\n1|plain|\n2|"she said ""hi"", twice"|\n3|"two\nlines"|\n4|NA|\n',
     "e.jsonl": "\n\n".join(json.dumps({"id": [1, "x"][at % 2], "Text": cell}) for at, cell in enumerate(CELLS)),

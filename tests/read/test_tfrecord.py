@@ -145,7 +145,7 @@ def test_stated_lengths_are_not_believed(write):
 
 
 def test_fuzzed_messages_with_good_crcs():
-    chance, outcomes = random.Random(0), set()
+    chance, accepted = random.Random(0), 0
     seeds = [
         example({"i": [1, -1, 300], "x": [0.5, 2.0], "s": [b"ab", b""]}, {"f": [[1], [2, 3]], "g": [[b"x"]]}, packed)
         for packed in (True, False)
@@ -164,8 +164,8 @@ def test_fuzzed_messages_with_good_crcs():
                 columns = reader.columns_of(block, {}, chance.random() < 0.5, [])
                 for array, *_ in columns.values():
                     array.validate(full=True)
-                outcomes.add(len(columns))
-    assert len(outcomes) > 2
+                accepted += 1
+    assert 400 < accepted < 7000
 
 
 def test_records_that_are_not_examples(write):

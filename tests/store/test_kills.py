@@ -49,7 +49,8 @@ for _ in range(100):
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     seen.append(found())
 write(0)
-print(sorted(set(seen)), found(), [name for _, names, _ in os.walk(folder) for name in names if name.endswith(".partial")])
+stages = [name for _, names, _ in os.walk(folder) for name in names if name.endswith(".partial")]
+print(sorted(set(seen)), found(), stages)
 """
 
 FULL = """

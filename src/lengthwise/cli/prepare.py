@@ -60,7 +60,7 @@ def text(
 ) -> None:
     """Lines of text, or columns of a CSV, TSV or JSON Lines file."""
     options = dict(locals())
-    columns = list(map(s.name_or_position, column or [None]))
+    columns = list(map(s.name_or_position, column or ())) or [None]
     _prepare(
         read_text,
         options | {"column": columns if columns[1:] else columns[0], "label": s.name_or_position(label)},

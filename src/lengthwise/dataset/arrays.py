@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+UNTYPED = pa.large_list(pa.null())  # sequences that are all empty; they join any type, and count as ids
+
 
 def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
@@ -23,6 +25,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 def describe(kind: pa.DataType) -> tuple[bool, tuple[int, ...], np.dtype | None]:
     """Whether a type is a sequence, the shape of one step, and the dtype (None if it is not numeric)."""
+    if kind == UNTYPED:
+        return True, (), _dtype(pa.null())
     sequence = pa.types.is_large_list(kind)
     kind, shape = kind.value_type if sequence else kind, []
     while pa.types.is_fixed_size_list(kind):
@@ -33,8 +37,8 @@ def describe(kind: pa.DataType) -> tuple[bool, tuple[int, ...], np.dtype | None]
 
 @cache
 def _dtype(kind: pa.DataType) -> np.dtype:
-    if pa.types.is_boolean(kind):
-        return np.dtype(bool)
+    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return np.dtype(bool if pa.types.is_boolean(kind) else np.int64)
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     return np.dtype(f"{letter}{kind.bit_width // 8}")
 

@@ -34,7 +34,7 @@ def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
     leaf = kind
     while is_list(leaf):
         leaf = leaf.value_type
-    if not is_number(leaf):
+    if not (is_number(leaf) or pa.types.is_null(leaf)):
         inner = kind.value_type
         return array.cast(pa.large_list(conform(pa.nulls(0, inner), name).type if inner == leaf else inner))
     if array.null_count:
@@ -52,7 +52,7 @@ def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
                 at = int(np.searchsorted(offsets, at, "right")) - 1
             raise ValueError(f"Column {name!r}, row {first_row + at}: {cause}")
     shape = [int(offsets[1]) if len(offsets) > 1 else 0 for offsets in levels[1:]]
-    if not len(steps) and 0 in shape:  # only empty rows, which say nothing of the width
+    if not len(steps) and (0 in shape or pa.types.is_null(leaf)):  # only empty rows, which say nothing of the width
         return empty_rows(len(array)) if describe(kind)[2] is None else array
     values = to_numpy(steps).reshape(levels[0][-1], *shape)
     if pa.types.is_fixed_size_list(kind):

@@ -209,7 +209,7 @@ class Dataset:
 
 def _replacing(old: Column, new: Column, name: str) -> Column:
     """A mapped column, with the vocabulary and settings of the one that it replaces, where they still apply."""
-    blank = new.data.type == pa.large_list(pa.null())
+    blank = new.data.type == arrays.UNTYPED
     if not blank and (new.is_sequence, new.shape, new.dtype.kind in "iu") != (
         old.is_sequence,
         old.shape,

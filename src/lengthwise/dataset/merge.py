@@ -38,7 +38,7 @@ def common_form(name: str, forms: list[Form]) -> Form:
                     f"Column {name!r} has {key} {brief(ours, 300)} in one part and {brief(theirs, 300)} "
                     "in another. Read both parts with the same options."
                 )
-    forms = [form for form in forms if form.type != pa.large_list(pa.null())] or forms  # all rows empty
+    forms = [form for form in forms if form.type != arrays.UNTYPED] or forms  # all rows empty
     vocab = _common_vocab(name, [form.vocab for form in forms])
     kind = _common_type(name, kinds, RAGGED in first.settings)
     if vocab is not None and any(form.vocab != vocab for form in forms):
@@ -63,16 +63,16 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
 
 
 def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataType:
-    if len(kinds) == 1:
-        return kinds[0]
     sequence = any(map(pa.types.is_large_list, kinds))
     steps = [kind.value_type if pa.types.is_large_list(kind) else kind for kind in kinds]
     steps = [step for step in steps if not pa.types.is_null(step)] or [pa.null()]
-    if ragged and len(set(steps)) > 1:
+    if len(set(steps)) == 1:
+        return pa.large_list(steps[0]) if sequence else steps[0]
+    if ragged:
         leaves = [step.value_type if arrays.is_list(step) else step for step in steps]
-        return pa.large_list(pa.large_list(_common_type(name, list(dict.fromkeys([*leaves, pa.null()])), False)))
+        return pa.large_list(pa.large_list(_common_type(name, list(dict.fromkeys(leaves)), False)))
     _, shapes, dtypes = zip(*map(arrays.describe, steps))
-    if all(dtype is not None for dtype in dtypes):
+    if all(dtype is not None for dtype in dtypes) and not any(map(pa.types.is_large_list, steps)):
         for shape in shapes:
             if shape != shapes[0]:
                 raise ValueError(f"Column {name!r}, a later row: {arrays.width_fault(shape, shapes[0])}")
@@ -117,7 +117,7 @@ def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.A
 
 
 def empty_form(like: Form) -> Form:
-    return like._replace(type=pa.large_list(pa.null()))
+    return like._replace(type=arrays.UNTYPED)
 
 
 def or_empty(column: Column | None, like: Form, count: int) -> Column:

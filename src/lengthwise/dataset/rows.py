@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lengthwise.base.checks import brief, listed
 from lengthwise.dataset.arrays import (
+    UNTYPED,
     common_dtype,
     describe,
     empty_rows,
@@ -57,7 +58,11 @@ def _columns(values: dict[str, list[Any]], first: int, forms: dict[str, Any]) ->
     columns = {name: from_values(found, name, first) for name, found in values.items()}
     for name, array in columns.items():
         sequence, shape, dtype = describe(array.type)
-        if dtype is not None and (form := shape if sequence else _SCALAR) != forms.setdefault(name, form):
+        if (
+            dtype is not None
+            and array.type != UNTYPED
+            and (form := shape if sequence else _SCALAR) != forms.setdefault(name, form)
+        ):
             raise ValueError(f"Column {name!r}, row {first}: {width_fault(form, forms[name])}")
     return columns
 
@@ -82,6 +87,7 @@ def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
 def _from_arrays(arrays: list[np.ndarray], name: str, first_row: int) -> pa.Array:
     # An empty list has no type or width of its own, so it takes those of the others.
     typed = [array for array in arrays if array.shape != (0,)]
+    typed = typed or [array for array in arrays if array.dtype != np.float64]
     if not typed:
         return empty_rows(len(arrays))
     forms = [array.shape[1:] if array.ndim else _SCALAR for array in typed]

@@ -161,4 +161,4 @@ def output_for(name: str, device: Any) -> Output:
     one_of("output", name, outputs)
     if name == "numpy" and device not in (None, "cpu"):
         raise ValueError(f"NumPy batches cannot be on device={device!r}. Pass output='torch', 'jax' or 'tensorflow'.")
-    return outputs[name](device)  # type: ignore[operator]
+    return outputs[name](device)

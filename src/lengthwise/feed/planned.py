@@ -14,6 +14,8 @@ from lengthwise.plan.planner import Planner
 
 
 class Planned:
+    batch_sampler = None  # Lightning expects this of whatever has a `sampler`
+
     def __init__(self, planner: Planner, rank: int | None, world_size: int | None) -> None:
         self._planner, self._ranks = planner, Ranks(rank, world_size)
         self._cursor = Cursor(planner)

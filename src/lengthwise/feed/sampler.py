@@ -46,7 +46,7 @@ class BatchSampler(Planned):
         if max_lattice is not None and second is None:
             raise ValueError("max_lattice needs two lengths for each row: frames and tokens.")
         lattice = max_lattice is not None
-        items = Items(len(sizes), first, second + 1 if lattice else second, lattice)  # type: ignore[arg-type, operator]
+        items = Items(len(sizes), first, second + 1 if lattice else second, lattice)
         weights = None if weights is None else np.asarray(weights, np.float64)
         if weights is not None and weights.shape != (len(sizes),):
             raise ValueError(f"Give one weight for each of the {len(sizes)} rows.")

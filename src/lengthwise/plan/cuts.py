@@ -8,13 +8,14 @@ import numpy as np
 from lengthwise.base.jit import inline, kernel
 
 Limits = tuple[int, ...]
-_ALONE = 3  # a bucket of one batch is that same batch in every epoch, so its repeats cost this much more
+_ALONE = 3  # a pool of one batch gives that same batch in every epoch, so its repeats cost this much more
 
 
 @inline
 def _cap(t: int, u: int, limits: Limits) -> int:
     t, u = max(t, 1), max(u, 1)
-    return min(limits[0], limits[1] // t, limits[2] // t // t, limits[3] // t // u)
+    # Each item fits on its own, even where one's `t` with another's `u` would not.
+    return max(min(limits[0], limits[1] // t, limits[2] // t // t, limits[3] // t // u), 1)
 
 
 @kernel
@@ -48,16 +49,18 @@ def cut_batches(t: np.ndarray, u: np.ndarray, limits: Limits) -> np.ndarray:
 def cut_buckets(
     t: np.ndarray, u: np.ndarray, lattice: bool, limits: Limits, per_mate: float, per_pair: float
 ) -> np.ndarray:
-    """Buckets of whole batches, as rows of (end, rows a batch, longest t, longest u).
+    """Buckets of whole batches, as rows of (end, rows a batch, longest t, longest u, pool).
 
     A wide bucket pads more; a narrow one brings the same rows together again. Each ends where the sum of
-    its padding and the price of its repeats is least per item.
+    its padding and the price of its repeats is least per item. With one column, `t` falls, and equal lengths
+    trade places across buckets, so the pool that a bucket draws from is larger than itself.
     """
     buckets = []
-    start = 0
+    start = first = 0
     while start < len(t):
-        top_t, top_u, cap, goal, real = -1, 0, 1, 0, 0
-        best, least = (start, 0, 0, 0), np.inf
+        top_t, top_u, cap, goal, real, last = -1, 0, 1, 0, 0, start
+        best, least = (start, 0, 0, 0, 0), np.inf
+        first = start if len(u) else first if t[first] == t[start] else _end_of_run(t, first, t[start] + 1)
         for at in range(start, len(t)):
             count, second = at + 1 - start, u[at] if len(u) else 0
             if t[at] > top_t or second > top_u:
@@ -67,20 +70,31 @@ def cut_buckets(
             real += t[at] * second if lattice else t[at] + second
             if count == goal or at + 1 == len(t):
                 goal += cap
-                mates = min(cap, count) - 1.0
+                last = last if at < last else at + 1 if len(u) else _end_of_run(t, at, t[at])
+                mates, pool = min(cap, count) - 1.0, last - first
                 padding = count * (top_t * top_u if lattice else top_t + top_u) - real
-                repeats = mates * (per_mate + mates * per_pair)
-                cost = (padding + repeats * (_ALONE if count <= cap else 1)) / count
+                repeats = mates * (per_mate + mates * per_pair) * (_ALONE if pool < 2 * cap else 1)
+                cost = padding / count + repeats / pool
                 if cost <= least:
-                    best, least = (at + 1, cap, top_t, top_u), cost
+                    best, least = (at + 1, cap, top_t, top_u, pool), cost
                 elif count > 2 * (best[0] - start):
                     break
         buckets.append(best)
         start = best[0]
-    out = np.empty((len(buckets), 4), np.int64)
+    out = np.empty((len(buckets), 5), np.int64)
     for at, bucket in enumerate(buckets):
-        out[at, 0], out[at, 1], out[at, 2], out[at, 3] = bucket
+        out[at, 0], out[at, 1], out[at, 2], out[at, 3], out[at, 4] = bucket
     return out
+
+
+@inline
+def _end_of_run(t: np.ndarray, low: int, length: int) -> int:
+    """The first place from `low` on at which the falling `t` is below `length`."""
+    high = len(t)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if t[middle] >= length else (low, middle)
+    return low
 
 
 def even_parts(starts: np.ndarray, stops: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,5 +1,7 @@
 """Deal batches to ranks, so that each step spans the lengths and costs all ranks about the same."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from lengthwise.plan.orders import START, STOP, T, U
@@ -15,7 +17,7 @@ def spread(table: np.ndarray, ranks: int, budget: Budget, windows: int, key: int
     costs = np.max(list(budget.shares(rows, t, np.maximum(table[:, U], 1)).values()) or [rows * t], axis=0)
     lengths = t + table[:, U]
     edges = np.unique(np.linspace(0, len(table) // ranks, windows + 1).astype(np.int64)) * ranks
-    steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in zip(edges, edges[1:])]
+    steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in pairwise(edges)]
     return table.take(np.concatenate(steps).ravel(), axis=0)
 
 
@@ -32,14 +34,15 @@ def _steps(lengths: np.ndarray, costs: np.ndarray, ranks: int, key: int) -> np.n
     steps = np.empty((count, ranks), np.int64)
     for number, (batches, when) in enumerate(zip(classes, times)):
         steps[np.sort(when)] = _across_lengths(batches.ravel(), lengths, ranks, key_of(key, number))
-    return steps
+    # Each rank moves through the bands too, by a number that keeps no step with the golden ratio.
+    turns = (np.arange(count) * 2**0.5 % 1 * ranks).astype(np.int64)
+    return np.take_along_axis(steps, (turns[:, None] + np.arange(ranks)) % ranks, axis=1)
 
 
 def _across_lengths(batches: np.ndarray, lengths: np.ndarray, ranks: int, key: int) -> np.ndarray:
-    """Each step takes one batch from each of `ranks` bands of length, and each rank moves through the bands."""
+    """Each step takes one batch from each of `ranks` bands of length."""
     bands = batches[np.argsort(lengths[batches], kind="stable")].reshape(ranks, -1)
     points = evenly(bands.shape[1], key)
     places = np.empty(len(points), np.int64)
     places[np.argsort(points)] = np.arange(len(points))
-    turns = (points * ranks).astype(np.int64)
-    return bands[(turns[:, None] + np.arange(ranks)) % ranks, places[:, None]]
+    return bands[:, places].T

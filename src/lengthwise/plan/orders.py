@@ -15,7 +15,8 @@ START, STOP, T, U = range(4)  # the columns of a table of batches; T and U bound
 
 # Meeting 1% more batch mates again is taken to be as bad as this many percent of padding.
 _REPEAT_PRICE = 0.16
-_FEW_REPEATS, _LITTLE_PADDING = 0.07, 0.03  # the price goes up until one of these is reached
+# The price goes up while the repeats are over the first share of a pair, and the padding is under the second.
+_GOALS = (0.07, 0.03), (0.25, 0.045)
 _PROBES = 4
 _ATTEMPTS = 16
 
@@ -163,7 +164,7 @@ class ByLength(Order):
         tied = np.unique(t[self._edges[1:-1]]) if self._order is None else t[:0]
         self._ties = [len(t) - np.searchsorted(t[::-1], tied, side) for side in ("right", "left")]
         span, starts, stops = even_parts(self._edges[:-1], self._edges[1:], -(-np.diff(self._edges) // buckets[:, 1]))
-        self._table = np.column_stack([starts, stops, buckets[span, T:]])
+        self._table = np.column_stack([starts, stops, buckets[span, T : U + 1]])
         if not task.budget.by_length and not task.budget.max_shapes:  # all full but the last
             self._table[:, :T] = table_of(np.append(np.arange(0, len(t), task.budget.batch_size), len(t)))[:, :T]
         self.count = len(self._table)
@@ -216,9 +217,9 @@ def _room_to_widen(buckets: np.ndarray, t: np.ndarray) -> float:
     """By how much wider buckets would bring the repeats down to few, or the padding up to little."""
     counts = np.diff(buckets[:, 0], prepend=0).astype(np.float64)
     mates = np.minimum(buckets[:, 1], counts) - 1
-    repeats = (counts * mates**2 / np.maximum(counts - 1, 1)).sum() / max(counts @ mates, 1)
+    repeats = (counts * mates**2 / np.maximum(buckets[:, 4] - 1, 1)).sum() / max(counts @ mates, 1)
     padding = 1 - t.sum(dtype=np.int64) / max(counts @ buckets[:, T], 1)
-    return float(min(repeats / _FEW_REPEATS, _LITTLE_PADDING / max(padding, 1e-9), 2))
+    return float(min(max(min(repeats / few, little / max(padding, 1e-9)) for few, little in _GOALS), 2))
 
 
 class Near(Order):

@@ -14,8 +14,8 @@ def key_of(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
 
 
-def index_type(count: int) -> type:
-    return np.int32 if count < 1 << 31 else np.int64
+def index_type(count: int) -> np.dtype:
+    return np.dtype(np.int32 if count < 1 << 31 else np.int64)
 
 
 def evenly(count: int, key: int) -> np.ndarray:

@@ -64,6 +64,8 @@ def private_ray(home: str) -> Iterator[None]:
     """The environment in which Ray starts on loopback, reports no usage, and asks no cloud metadata service."""
     # Even with usage reports off, Ray probes for a cloud provider unless this file is in its home folder.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    (Path.home() / ".ray").mkdir(exist_ok=True)
+    Path(home, ".ray").symlink_to(Path.home() / ".ray")  # where Ray keeps its access token
     private = {
         "HOME": home,
         "PYTHONUSERBASE": site.getuserbase(),

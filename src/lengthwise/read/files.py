@@ -106,7 +106,7 @@ class Unpacked:
         unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
         self._path, self._total = path, 0
         self._raw = open(path, "rb", buffering=-1 if unpack else 0)  # noqa: SIM115
-        self._stream = unpack(self._raw) if unpack else self._raw
+        self._stream: Any = unpack(self._raw) if unpack else self._raw
 
     def close(self) -> None:
         self._raw.close()

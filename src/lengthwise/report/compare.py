@@ -43,8 +43,8 @@ def compare(
         Choice(
             f"{name}={size}",
             str(order),
-            Loader(dataset, Padded(*columns), order=order, **{name: size}, **options).report(),
-        )  # type: ignore[arg-type]
+            Loader(dataset, Padded(*columns), order=order, **options | {name: size}).report(),
+        )
         for name, size in budgets
         for order in orders
     ]

@@ -24,7 +24,8 @@ def demo(file: Path | None) -> Iterator[str]:
         yield f"{len(dataset):,} rows of {lengths.min():,} to {lengths.max():,} characters; {len(vocab):,} ids."
         loader = Loader(dataset, NextToken("text"), max_tokens=max(4096, int(lengths.max()) + 1))
         batch = next(iter(loader))  # compiles the kernels, the first time
-        yield f"A batch has the shape {batch['inputs'].shape}, and starts with {vocab.decode(batch['inputs'][0])[:60]!r}."
+        first = vocab.decode(batch["inputs"][0])
+        yield f"A batch has the shape {batch['inputs'].shape}, and starts with {first[:60]!r}."
         start, targets, places = perf_counter(), 0, 0
         for batch in loader:
             targets, places = targets + int(batch["lengths"].sum()), places + batch["targets"].size

@@ -44,7 +44,7 @@ def _kind(column: Column) -> str:
     if not column.is_numeric:
         return str(column.data.type).replace("large_", "").replace("item: ", "")
     shape = ["T"] * column.is_sequence + list(map(str, column.shape))
-    return f"{column.dtype}{' (' + ', '.join(shape) + ')' if shape else ''}{', ' + repr(column.vocab) if column.vocab else ''}"
+    return str(column.dtype) + f" ({', '.join(shape)})" * bool(shape) + f", {column.vocab}" * bool(column.vocab)
 
 
 def _histogram(lengths: np.ndarray) -> list[str]:

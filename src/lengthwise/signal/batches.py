@@ -11,7 +11,7 @@ def features_of(batch: dict[str, Any], column: str) -> tuple[np.ndarray, np.ndar
     """(B, T, ...) and (B,). Without lengths, as for windows, every row is full."""
     if column not in batch or np.ndim(batch[column]) < 2:
         raise ValueError(f"The batch has no sequences {column!r}. Its keys are {listed(batch)}.")
-    values = np.require(batch[column], requirements="CW")
+    values = np.require(batch[column], requirements=["C", "W"])
     lengths = batch.get(f"{column}_lengths")
     if lengths is None:
         return values, np.full(len(values), values.shape[1])

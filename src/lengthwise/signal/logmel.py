@@ -106,7 +106,7 @@ class LogMel:
         if not len(out):
             return
         rfft = optional("scipy.fft", "audio").rfft
-        samples = np.require(samples, np.float32, "CW")
+        samples = np.require(samples, np.float32, ["C", "W"])
         if self.normalize:
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
         (window, bank), kaldi = self._tables, self.style == "kaldi"

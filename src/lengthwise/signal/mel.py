@@ -20,7 +20,8 @@ def _to_hz(mel: np.ndarray, slaney: bool) -> np.ndarray:
 def filter_bank(style: str, n_mels: int, n_fft: int, rate: int, low: float, high: float) -> np.ndarray:
     """(n_mels, n_fft // 2 + 1) triangles."""
     slaney = style in ("whisper", "librosa")
-    corners = np.linspace(*_to_mel(np.array([low, high]), slaney), n_mels + 2)
+    first, last = _to_mel(np.array([low, high]), slaney)
+    corners = np.linspace(first, last, n_mels + 2)
     bins = np.arange(n_fft // 2 + 1) * rate / n_fft
     if style == "kaldi":  # its triangles are straight on the mel scale, and the others' in hertz
         bins = _to_mel(bins, slaney)
@@ -34,6 +35,5 @@ def filter_bank(style: str, n_mels: int, n_fft: int, rate: int, low: float, high
 def window(name: str, size: int) -> np.ndarray:
     if name == "povey":
         return np.hanning(size) ** 0.85
-    return {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "rectangular": np.ones}[name](size + 1)[
-        :-1
-    ]
+    symmetric = {"hann": "hanning", "rectangular": "ones"}.get(name, name)
+    return getattr(np, symmetric)(size + 1)[:-1]

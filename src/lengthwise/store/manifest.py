@@ -71,8 +71,8 @@ class Manifest:
                     raise ValueError(f"{brief(shard.file)} is not the name of a shard inside the store's folder")
             if (stated := content.pop("sha256")) != _sum(content):
                 raise ValueError("its checksum does not match")
-            vocabs = {None: None, **dict(enumerate(map(Vocab.from_json, content["vocabs"])))}
-            columns = {c["name"]: Form(c["type"], vocabs[c["vocab"]], c["settings"]) for c in content["columns"]}
+            vocabs = dict(enumerate(map(Vocab.from_json, content["vocabs"])))
+            columns = {c["name"]: Form(c["type"], vocabs.get(c["vocab"]), c["settings"]) for c in content["columns"]}
             return cls(columns, shards, content["left_out"], content["skipped"], stated)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(

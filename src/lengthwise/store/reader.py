@@ -45,10 +45,8 @@ def _open(path: str | PathLike[str]) -> tuple[Dataset, Path, Manifest]:
 
 def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
     where = remote.name if remote else folder
-    if remote:
-        data = remote.read_manifest()
-    else:
-        data = (folder / NAME).read_bytes() if (folder / NAME).is_file() else None
+    local = None if remote or not (folder / NAME).is_file() else (folder / NAME).read_bytes()
+    data = remote.read_manifest() if remote else local
     if data is None:
         raise FileNotFoundError(f"There is no store at {where}: it has no {NAME}. `lengthwise prepare` makes one.")
     return Manifest.decode(data, where)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lengthwise.base import limits
 from lengthwise.base.checks import optional
+from lengthwise.read.audio import mp3
 
 SUFFIXES = (
     ".wav",
@@ -48,9 +49,10 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
     soundfile = optional("soundfile", "audio")
     place = clip.path if clip.where == clip.path else f"{clip.where}: {clip.path}"
     try:
-        with soundfile.SoundFile(os.fsencode(clip.path) if os.name == "posix" else clip.path) as file:
-            samples, own_rate = _read(file, clip, channel, rate), file.samplerate
-    except (soundfile.SoundFileError, TypeError) as error:
+        unstated = mp3.without_length(clip.path)
+        with soundfile.SoundFile(unstated or (os.fsencode(clip.path) if os.name == "posix" else clip.path)) as file:
+            samples, own_rate = _read(file, clip, channel, rate, unstated is None), file.samplerate
+    except (soundfile.SoundFileError, TypeError, OSError) as error:
         if not os.path.isfile(clip.path):
             raise FileNotFoundError(f"{place}: there is no such file. If the corpus has moved, pass `root`.") from None
         cause = getattr(error, "error_string", str(error)).rstrip(".")
@@ -62,7 +64,7 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
     return samples, own_rate
 
 
-def _read(file: Any, clip: Clip, channel: int | None, rate: int | None) -> np.ndarray:
+def _read(file: Any, clip: Clip, channel: int | None, rate: int | None, stated: bool) -> np.ndarray:
     own_rate = file.samplerate
     if channel is not None and channel >= file.channels:
         raise ValueError(f"it has {file.channels} channel(s), so there is no channel {channel}.")
@@ -72,17 +74,20 @@ def _read(file: Any, clip: Clip, channel: int | None, rate: int | None) -> np.nd
     if first >= max(file.frames, 1):
         raise ValueError(f"its segment starts at {clip.start:g} s, and the audio ends at {file.frames / own_rate:g} s.")
     left = min(file.frames - first, file.frames if wanted is None else wanted)
-    if left > most:
-        raise ValueError(f"it lasts {left / own_rate:,.0f} s, and the limit is {most // own_rate:,} s. Cut it up.")
+    too_long = ValueError(f"it lasts over {most // own_rate:,} s, which is the limit. Cut it into shorter files.")
+    if stated and left > most:
+        raise too_long
     if first:
         file.seek(first)
-    blocks = []
+    blocks, count = [], 0
     while left > 0 and len(block := file.read(min(left, _BLOCK_VALUES // file.channels), "float32", always_2d=True)):
         mixed = channel is None and file.channels > 1
         blocks.append(
             block @ np.full(file.channels, 1 / file.channels, np.float32) if mixed else block[:, channel or 0]
         )
-        left -= len(block)
+        left, count = left - len(block), count + len(block)
+        if count > most:
+            raise too_long
     if not blocks:
         raise ValueError("it holds no samples.")
     samples = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks)

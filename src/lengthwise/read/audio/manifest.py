@@ -1,6 +1,5 @@
 """Clips from a table: NeMo, Common Voice, LJSpeech, or columns that the user names."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -87,12 +86,12 @@ def _read_numbers(rows: list[dict[Any, Any]], columns: set[int]) -> None:
 
 
 def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[str, ...], locate: Any) -> Clip:
-    given = {role: row.get(key) for role, key in keys.items()}
+    given: dict[str, Any] = {role: row.get(key) for role, key in keys.items()}
     for role in ("audio", "text"):
         if role in given and (not isinstance(given[role], str) or (role == "audio" and not given[role])):
             raise ValueError(f"{where}: its {role} is {brief(given[role])}, where text was expected.")
-    fields = {"id": os.path.splitext(given["audio"].replace("\\", "/").rpartition("/")[2])[0]}
-    fields = {"id": given["audio"]} if files.suffix(given["audio"]) not in SUFFIXES else fields
+    file = given["audio"].replace("\\", "/").rpartition("/")[2]
+    fields = {"id": file.rpartition(".")[0] if files.suffix(file) in SUFFIXES else given["audio"]}
     for key, value in row.items():
         name = key if isinstance(key, str) else names[key] if names else f"column_{key}"
         if name and key not in (keys["audio"], keys.get("text"), keys.get("id"), keys.get("label")):

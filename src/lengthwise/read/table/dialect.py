@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -54,10 +55,8 @@ def split(line: str, delimiter: str) -> list[str]:
         return line.split()
     cells = line.split(delimiter)
     if '"' in line:
-        try:
+        with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=delimiter, strict=True))
-        except csv.Error:
-            pass
     return [cell.strip() for cell in cells]
 
 
@@ -87,8 +86,10 @@ def sniff(
     names = None if head is None else tuple(cells[head])
     body = cells[start:]
     width = len(names or body[0])
-    if body and all(len(row) == width + 1 and not row[-1] for row in body):  # only the rows end in a separator
-        names, width = (*(names or ()), ""), width + 1
+    if names and sum(len(row) == width + 1 and not row[-1] for row in body) > sum(
+        len(row) == width for row in body
+    ):  # only the rows end in a separator
+        names, width = (*names, ""), width + 1
     skip = rows[start][0] if head is None else rows[start - 1][0] + 1
     comma = numeric and any(_DECIMAL_COMMA.fullmatch(cell) for row in body for cell in row)
     return Dialect(delimiter, width, names, skip, start - (head is not None), comma, tuple(map(tuple, body)))

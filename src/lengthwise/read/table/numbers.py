@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def cells_of_each(tables: Sequence[Table], types: Types) -> list[Cells] | None:
             edges = arrays.starts_of([sum(count_lines(block.lines.data) for block in some) for some in each]).tolist()
             columns = _parsed(joined, types)
             if columns and len(columns[0]) == edges[-1]:
-                return [[column[start:stop] for column in columns] for start, stop in zip(edges, edges[1:])]
+                return [[column[start:stop] for column in columns] for start, stop in pairwise(edges)]
     return None
 
 
@@ -80,7 +80,8 @@ def _cast(block: DelimitedBlock, given: pa.Array, column: int, kind: pa.DataType
             return _plain(texts.cast(each))
     valid = [text is None or (is_number(text) and text.isascii() and "," not in text) for text in texts.to_pylist()]
     row, dialect = int(np.argmin(valid)), block.dialect
+    name, mark = dialect.names[column] if dialect.names else column, "comma" if dialect.decimal_comma else "point"
     raise ValueError(
-        f"{block.where(row)}: {brief(given[row].as_py())} in column {(dialect.names or range(dialect.width))[column]!r} "
-        f"is not a plain number with a decimal {'comma' if dialect.decimal_comma else 'point'}. Fix the cell."
+        f"{block.where(row)}: {brief(given[row].as_py())} in column {name!r} is not a plain number with a decimal "
+        f"{mark}. Fix the cell."
     )

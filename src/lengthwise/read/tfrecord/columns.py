@@ -30,7 +30,7 @@ class _Feature(NamedTuple):
 
 def columns_of(block: Records, specs: dict[str, Spec], ours: bool, only: list[str]) -> dict[str, Any]:
     found = _find_features(block, ours)
-    columns = {}
+    columns: dict[str, Any] = {}
     for (section, name), spans in sorted(found.items(), key=lambda item: item[0][::-1]):
         if section == messages.FEATURE_LISTS and (messages.FEATURES, name) in found:
             name += "_frames"
@@ -119,20 +119,21 @@ def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: boo
     values, offsets, _ = feature
     sequence = spec.shape[:1] == (-1,)
     shape, unit = spec.shape[sequence:], 1
-    if spec.dtype not in TEXT_TYPES and values.type == pa.large_binary():
+    if is_raw := spec.dtype not in TEXT_TYPES and values.type == pa.large_binary():
         flat, ends = arrays.bytes_of(values)
         offsets, unit = ends[offsets], np.dtype(spec.dtype).itemsize
     size, counts = min(math.prod(shape) * unit, 1 << 62), np.diff(offsets)
-    missing = ours and not sequence and not shape  # may be
-    for record in np.flatnonzero(counts % size if sequence else (counts != size) & ((counts > 0) | (not missing)))[:1]:
+    may_be_missing = ours and not spec.shape
+    wrong = counts % size if sequence else (counts != size) & ((counts > 0) | (not may_be_missing))
+    for record in np.flatnonzero(wrong)[:1]:
         raise ValueError(
-            f"{block.where(record)}: {name!r} has {counts[record]} {'bytes' if values.type == pa.large_binary() and spec.dtype not in TEXT_TYPES else 'values'}, which do not "
+            f"{block.where(record)}: {name!r} has {counts[record]} {'bytes' if is_raw else 'values'}, which do not "
             f"make the shape {spec.shape} of {spec.dtype}. Check `decode`."
         )
     try:
         if spec.dtype in TEXT_TYPES:
             steps = values.cast(pa.large_string() if spec.dtype == "string" else pa.large_binary())
-        elif values.type == pa.large_binary():
+        elif is_raw:
             steps = arrays.from_numpy(np.require(flat.view(spec.dtype), requirements="A").reshape(-1, *shape))
         else:
             kind = pa.from_numpy_dtype(np.dtype(spec.dtype).newbyteorder("="))

@@ -62,7 +62,7 @@ def _masked_crc(data: np.ndarray, start: int, stop: int) -> int:
 
 
 @inline
-def _load(data: np.ndarray, at: int) -> int:
+def _load(data: np.ndarray, at: int) -> Any:
     return (
         np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
     )

@@ -3,6 +3,8 @@
 Every read goes through `_field` or `_varint`, which never pass the end that they are given.
 """
 
+from typing import Any
+
 import numpy as np
 
 from lengthwise.base.jit import copy_bytes, inline, kernel
@@ -18,11 +20,16 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
 @inline
+def _byte(data: np.ndarray, at: int) -> Any:
+    return np.int64(data[np.uint64(at)])
+
+
+@inline
 def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The value and the place after it; -1 for the place if it is malformed."""
     value = shift = 0
     while at < end and shift < 70:
-        byte = np.int64(data[np.uint64(at)])
+        byte = _byte(data, at)
         value |= (byte & 127) << shift
         at, shift = at + 1, shift + 7
         if byte < 128:
@@ -34,7 +41,7 @@ def _varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
 def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     """The tag of the field at `at`, and the start and stop of its value. The tag is 0 if it is malformed."""
     if at + 2 <= end:  # nearly always a short tag, and often a short length
-        tag, size = np.int64(data[np.uint64(at)]), np.int64(data[np.uint64(at + 1)])
+        tag, size = _byte(data, at), _byte(data, at + 1)
         if tag & 0x87 == _DELIMITED and tag > 7 and size < 128 and at + 2 + size <= end:
             return tag, at + 2, at + 2 + size
     tag, start = _varint(data, at, end)

@@ -39,8 +39,8 @@ def read_tfrecord(
     the records themselves, in the column `record`.
     """
     specs = {name: schema.Spec.of(name, given) for name, given in (decode or {}).items()}
-    shards = whole_set(Path(path)) if isinstance(path, str | PathLike) and not Path(path).exists() else []
-    paths = shards or files.files_in(path)
+    named = map(Path, [path] if isinstance(path, str | PathLike) else path)
+    paths = files.files_in([file for each in named for file in (not each.exists() and whole_set(each)) or [each]])
 
     def check(found: list[str]) -> None:
         if absent := [name for name in (*specs, *as_list(columns)) if name not in found]:
@@ -81,7 +81,7 @@ class _Parse:
         (block, own), faults = task, Faults(self.on_error, "records")
         bad, cause = ~framing.intact(block.data, block.spans), "the record's CRC is wrong, so it is damaged."
         while True:
-            for record in np.flatnonzero(bad):
+            for record in np.flatnonzero(bad).tolist():
                 faults.add(f"{block.where(record)}: {cause}")
             block = block._replace(spans=block.spans[~bad]) if bad.any() else block
             try:

@@ -12,7 +12,8 @@ from lengthwise.read.paths import Found, Pattern, class_folder, found_in
 SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".dat", ".out", ".ts")
 _NOTES = re.compile(r"(metadata|annotations?|labels?|notes?|info)\.\w+", re.IGNORECASE)
 _SENSORS = (
-    r"(?:(?:total|linear)[ _]?)?acc(?:el(?:erometer|eration)?)?|gyr(?:o(?:scope)?)?|mag(?:n|netometer|netic(?:[ _]?field)?)?"
+    r"(?:(?:total|linear)[ _]?)?acc(?:el(?:erometer|eration)?)?|gyr(?:o(?:scope)?)?"
+    r"|mag(?:n|netometer|netic(?:[ _]?field)?)?"
     r"|gravity|orientation|baro(?:meter)?|compass|quaternion|heart[ _]?rate|ppg|ecg|emg|eda|bvp"
 )
 _SENSOR = re.compile(rf"(?<![a-z])(?:{_SENSORS})(?:uncalibrated)?(?![a-z])", re.IGNORECASE)

@@ -11,7 +11,9 @@ from lengthwise.read.traces.clock import clock_rank
 
 # Numbers that are no signal; a label among the channels would give the answer away.
 _NOT_CHANNELS = re.compile(r"unnamed\d*|index|(label|class|activity|target|subject|user|participant)?(id)?")
-_NUMBER_WITH_MARKS = re.compile(r"\W?[\d.,]+[^\d,]{0,8}")  # to be refused by name, not passed over as text
+_NUMBER_WITH_MARKS = re.compile(
+    r"\W?\d+(?:[.,]\d{3})*(?:[.,]\d+)?[^\d,]{0,8}"
+)  # to be refused by name, not passed over as text
 _DATE_OR_TIME = re.compile(r"\d:\d\d")
 
 

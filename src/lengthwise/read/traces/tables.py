@@ -76,8 +76,10 @@ class TableReader:
         whole = bool(np.isfinite(values).all())
         if not whole:
             _check_values(table, values, names, bool(stamps))
-        times = self._times(table, stamps, table.names[roles.clock[0]] if table.names else "") if stamps else (None, 0)
-        return Stream(path, names, values, *times, whole)
+        times, origin = (
+            self._times(table, stamps, table.names[roles.clock[0]] if table.names else "") if stamps else (None, 0)
+        )
+        return Stream(path, names, values, times, origin, whole)
 
     def _is_clock(self, path: str, columns: Cells) -> bool:
         """Whether the first column of a table without a header is one."""
