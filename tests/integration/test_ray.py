@@ -80,6 +80,9 @@ def test_two_nodes_and_a_killed_worker_give_the_local_store(corpus):
 
 
 def test_a_local_instance_by_default(write, tmp_path):
-    code = "import sys; from lengthwise.cli import main; main()"
-    python(code, "prepare", "text", write("a.txt", "ab\nc\n"), tmp_path / "s", "--engine", "ray")
-    assert lw.load(tmp_path / "s").lengths().tolist() == [2, 1]
+    code = """
+import os, sys, lengthwise as lw
+before = os.environ["HOME"]
+print([lw.read_text(sys.argv[1], engine="ray").lengths().tolist() for _ in range(2)], os.environ["HOME"] == before)
+"""
+    assert python(code, write("a.txt", "ab\nc\n")).stdout.splitlines()[-1] == "[[2, 1], [2, 1]] True"

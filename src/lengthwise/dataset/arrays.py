@@ -118,10 +118,15 @@ def steps_of(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return array.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
 
 
+def copied(data: pa.ChunkedArray) -> pa.Array:
+    """In one array that refers to no other memory."""
+    return pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
+
+
 def whole_array(data: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(data, pa.Array):
         return data
-    return data.chunk(0) if data.num_chunks == 1 else pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
+    return data.chunk(0) if data.num_chunks == 1 else copied(data)
 
 
 def first_true(flags: pa.Array | pa.ChunkedArray) -> int:

@@ -32,8 +32,7 @@ class Column:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in another process, and a pickled slice would carry all of its parent's values.
-        rows = pa.concat_arrays(self.arrow().chunks or [pa.nulls(0, self.data.type)])
-        return Column, (pa.chunked_array([rows]), self.vocab, self.settings)
+        return Column, (pa.chunked_array([arrays.copied(self.arrow())]), self.vocab, self.settings)
 
     @cached_property
     def _form(self) -> tuple[bool, tuple[int, ...], np.dtype | None]:

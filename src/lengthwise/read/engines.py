@@ -1,6 +1,7 @@
 """Where a reader's tasks run. Both engines give the results in order."""
 
 import os
+import shutil
 import site
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -49,10 +50,9 @@ def _connected() -> Iterator[Any]:
         return
     address = os.environ.get("RAY_ADDRESS", "local")
     with TemporaryDirectory() as home:
-        options = {"include_dashboard": False, "runtime_env": {"env_vars": {"HOME": str(Path.home())}}}
         with private_ray(home) if address == "local" else nullcontext():
             ray = optional("ray", "ray")
-            ray.init(address, logging_level="warning", **options if address == "local" else {})
+            ray.init(address, logging_level="warning", include_dashboard=False if address == "local" else None)
         try:
             yield ray
         finally:
@@ -64,8 +64,9 @@ def private_ray(home: str) -> Iterator[None]:
     """The environment in which Ray starts on loopback, reports no usage, and asks no cloud metadata service."""
     # Even with usage reports off, Ray probes for a cloud provider unless this file is in its home folder.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    (Path.home() / ".ray").mkdir(exist_ok=True)
-    Path(home, ".ray").symlink_to(Path.home() / ".ray")  # where Ray keeps its access token
+    usual, ours = Path.home() / ".ray", Path(home, ".ray")  # a process keeps its access token, so that must stay one
+    if usual.is_dir():
+        shutil.copytree(usual, ours)
     private = {
         "HOME": home,
         "PYTHONUSERBASE": site.getuserbase(),
@@ -81,6 +82,8 @@ def private_ray(home: str) -> Iterator[None]:
         for name in private:
             del os.environ[name]
         os.environ.update(before)
+        if (ours / "auth_token").exists() and not (usual / "auth_token").exists():
+            shutil.copytree(ours, usual, dirs_exist_ok=True)
 
 
 ENGINES = {"threads": _on_threads, "ray": _on_ray}

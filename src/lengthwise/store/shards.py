@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.store.manifest import Manifest, Shard
@@ -32,9 +33,9 @@ def write_shard(table: pa.Table, folder: Path, number: int) -> Shard:
     with scratch.open("wb") as file:
         sink = _Summing(file)
         with pa.ipc.new_file(sink, table.schema) as writer:
-            # Few large batches open faster than many small ones, but joining large ones only costs a copy.
-            small = table.nbytes < table.column(0).num_chunks << 20
-            writer.write_table(table.combine_chunks() if small else table)
+            # One batch opens fastest. And a slice, unlike its copy, would be padded with its neighbours' bytes.
+            columns = [arrays.copied(each) for each in table.columns]
+            writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=table.schema))
         file.flush()
         os.fsync(file.fileno())
         size = file.tell()
