@@ -99,6 +99,7 @@ def test_folders(write, sound, tmp_path):
         write("beside/.DS_Store", "x"),
     )
     assert texts(lw.read_audio(tmp_path / "beside")) == ["hello"] == texts(lw.read_audio(tmp_path / "beside/a.wav"))
+    assert texts(lw.read_audio(tmp_path / "beside", pattern="{speaker}")) == ["hello"]
     sound("beside/b.wav")
     with pytest.raises(ValueError, match="b.wav has no transcript"):
         lw.read_audio(tmp_path / "beside")

@@ -151,6 +151,11 @@ def test_channels_are_matched_by_name(write, tmp_path):
     assert lw.read_traces(tmp_path, on_error="skip").left_out == {"bad recordings": 1}
 
 
+def test_a_signal_that_is_named_like_a_clock(write):
+    dataset = lw.read_traces(write("a.csv", table("T,contact time", *EXPECTED[:, [1, 1]].T)))
+    assert dataset[0]["signal"].tolist() == EXPECTED[:, [1, 1]].tolist()
+
+
 def test_cambridge(write):
     records = [(5 * 10**12 + n * 10**7, sensor, n, sensor, -1.5) for n in range(20) for sensor in (2, 1, 3)]
     binary = b"".join(struct.pack(">qBfff", *record) for record in records)

@@ -1,6 +1,10 @@
 """Turn Python values into columns."""
 
+from array import array as Buffer
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -75,6 +79,11 @@ def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
             arrays = [np.asarray(value) for value in values]
             if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
                 return _from_arrays(arrays, name, first_row)
+        if kinds == {list} and type(next(chain.from_iterable(values), None)) is int:  # token ids, the usual case
+            with suppress(TypeError, OverflowError):
+                flat = Buffer("q")
+                deque(map(flat.fromlist, values), maxlen=0)
+                return sequences(np.frombuffer(flat, np.int64), starts_of(list(map(len, values))))
         array = pa.array(values)
     except (pa.ArrowException, OverflowError) as error:
         first = next((type(value) for value in values if value is not None), None)

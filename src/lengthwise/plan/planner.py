@@ -16,6 +16,8 @@ from lengthwise.plan.packing import Packs
 from lengthwise.plan.shuffle import key_of
 from lengthwise.plan.spec import Blocks, Budget, Items, Nearby, Order
 
+_WAY_OUT = "Use fewer ranks, larger batches, or drop_last=True."
+
 
 class Planner:
     def __init__(
@@ -85,24 +87,25 @@ class Planner:
             table = table[table[:, STOP] - table[:, START] == self._full]
         for number, (then, steps) in enumerate(done):
             table = self._deal(table, then, key_of(self.seed, epoch, "deal", number))[steps * then :]
-        table = self._deal(table, ranks, key_of(self.seed, epoch, "deal", len(done)))
+        way_out = f"Use fewer ranks, or skip the rest of this epoch with set_epoch({epoch + 1})." if done else _WAY_OUT
+        table = self._deal(table, ranks, key_of(self.seed, epoch, "deal", len(done)), way_out)
         if not len(table) and not done:
             raise ValueError(f"drop_last leaves nothing: there is not one full batch for each of {ranks} rank(s).")
         return batches._replace(table=table.reshape(-1, ranks, 4))
 
-    def _deal(self, table: np.ndarray, ranks: int, key: int) -> np.ndarray:
+    def _deal(self, table: np.ndarray, ranks: int, key: int, way_out: str = _WAY_OUT) -> np.ndarray:
         over = len(table) % ranks
         if over and self.drop_last:
-            start = key % len(table) if self._order.by_length else 0  # there the last are always the shortest
-            table = np.delete(
-                table, (start - 1 - np.arange(over) * (len(table) // over if start else 1)) % len(table), 0
-            )
+            dropped = len(table) - 1 - np.arange(over)
+            if self._order.by_length:  # there the last are always the shortest
+                dropped = (key % len(table) + np.arange(over) * (len(table) // over)) % len(table)
+            table = np.delete(table, dropped, axis=0)
         elif over:
             rows, needed = int((table[:, STOP] - table[:, START]).sum()), len(table) - over + ranks
             if rows < needed:
                 raise ValueError(
                     f"{rows:,} item(s) in {len(table):,} batch(es) cannot be shared by {ranks} ranks with as many "
-                    "batches each and none repeated. Use fewer ranks, larger batches, or drop_last=True."
+                    f"batches each and none repeated. {way_out}"
                 )
             table = orders.split(table, needed)
         return spread(table, ranks, self.budget, self.windows, key) if self._order.by_length and len(table) else table

@@ -59,7 +59,7 @@ def read_audio(
     one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
     settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "clips"), files.given(path)
-    corpus = Corpus(columns or {}, root, text is True and pattern is None, table_options(settings), faults)
+    corpus = Corpus(columns or {}, root, text is not False, table_options(settings), faults)
     clips = list(_described(corpus.clips(roots), Pattern(pattern) if pattern else None, text, faults))
     if not clips:
         raise ValueError(f"{files.named(roots)} gives no rows. {''.join(faults.skipped[:1])}".strip())

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from lengthwise.read.table.dialect import Dialect, is_number, plain
@@ -25,6 +26,11 @@ class Roles(NamedTuple):
     unsure: bool  # there is no header, and only the values can tell whether the clock is one
 
 
+def _runs_one_way(cells: list[str]) -> bool:
+    steps = np.diff([float(cell.replace(",", ".")) for cell in cells if is_number(cell)])
+    return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8
+
+
 @lru_cache(maxsize=64)
 def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str, ...]) -> Roles:
     """`clock` is None unless the user named it. `wanted` are the plain names of the channels asked for, if any."""
@@ -32,7 +38,8 @@ def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str,
     sample = [[row[at] for row in rows if row[at]] for at in range(dialect.width)]
     numeric = [any(is_number(cell) or _NUMBER_WITH_MARKS.fullmatch(cell) for cell in cells) for cells in sample]
     names = dialect.names or tuple(map(str, range(dialect.width)))
-    ranks = list(map(clock_rank, names))
+    # "T" may be a temperature and "contact time" a signal, so such names count only over values that run one way.
+    ranks = [rank if rank == 3 or _runs_one_way(cells) else 0 for rank, cells in zip(map(clock_rank, names), sample)]
     unsure = clock is None and not dialect.names and numeric[0] and sum(numeric) > 1
     if clock is None and dialect.names:
         ranked = [at for at, rank in enumerate(ranks) if rank and sample[at]]
@@ -49,7 +56,7 @@ def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str,
             channels += [at] * any(name and each.endswith(plain(name)) for each in wanted)
         elif (numeric[at] or not sample[at]) and not ranks[at] and not _NOT_CHANNELS.fullmatch(plain(name)):
             channels.append(at)
-        elif not ranks[at]:
+        else:
             unused.append(name)
     whole = [all(cell.lstrip("-").isdigit() for cell in cells) for cells in sample]
     types = {at: pa.large_string() if not numeric[at] else pa.int64() if whole[at] else pa.float64() for at in clock}
