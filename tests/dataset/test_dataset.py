@@ -57,6 +57,7 @@ def test_narrow_types_widen_and_never_wrap(tmp_path, stored):
         ([{"x": [1]}, {"x": None}], "row 1.*missing"),
         ([{"x": [1]}, {"x": [2, None]}], "row 1.*missing"),
         ([{"x": 1}, {"x": "a"}], "row 1"),
+        ([{"x": np.ma.array([1, 2], mask=[0, 1])}], "row 0.*masked"),
         ([[1, 2]], "not a dict"),
         ([], "no rows"),
     ],

@@ -79,6 +79,27 @@ def test_named_columns_segments_and_a_moved_corpus(write, sound, tmp_path):
         lw.read_audio(path, columns={"audio": "f"})
 
 
+@pytest.mark.parametrize(
+    "columns",
+    ["onset,offset\n0.1,0.3", "Begin,stop\n0.1,0.3", "end_ms,start_ms\n300,100", "start_sec,end_sec\n0.1,0.3"],
+)
+def test_segment_columns(write, sound, columns):
+    sound("a.wav", np.arange(8000) / 2**15)
+    samples = lw.read_audio(write("m.csv", "file," + columns.replace("\n", "\na.wav,")))[0]["audio"]
+    assert (samples * 2**15).tolist() == list(range(1600, 4800))
+
+
+def test_class_folders(sound, tmp_path):
+    folders = [sound(f"d/{name}/a.wav").parent for name in ("car", "dog", "train")]
+    assert (
+        texts(lw.read_audio(tmp_path / "d"), "label")
+        == ["car", "dog", "train"]
+        == texts(lw.read_audio(folders), "label")
+    )
+    with pytest.raises(ValueError, match="beside the class folders"):
+        lw.read_audio(sound("d/stray.wav").parent)
+
+
 def test_kaldi(write, sound, tmp_path):
     sound("wav/r.wav", tone(2))
     write("data/train/segments", "u1 r 0 0.5\nu2 r 1.25 -1\n"), write("data/train/utt2spk", "u1 s\nu2 t\n")

@@ -92,6 +92,11 @@ def test_a_hugging_face_tokenizer_is_stored_and_cuts_nothing(write, tmp_path):
     dataset = lw.load(tmp_path / "s")
     assert [row["text"].tolist() for row in dataset] == expected and texts(dataset) == lines
     assert dataset.vocab().eos_id == dataset.vocab().bos_id == 0
+    for derived in (
+        dataset.map(lambda row: {"x": row["text"]}),
+        lw.from_arrow(dataset.to_arrow().rename_columns(["x"])),
+    ):
+        assert next(iter(lw.Loader(derived, lw.NextToken("x"), batch_size=1)))["inputs"][0, 0] == 0
 
 
 CELLS = ["plain", 'she said "hi", twice', "two\nlines", "NA"]
@@ -132,6 +137,19 @@ def test_several_columns_labels_and_aligned_files(write):
     assert table.vocab("en") == table.vocab("de")
     with pytest.raises(ValueError, match="not aligned"):
         lw.read_text({"en": write("en", "yes\nno\n"), "de": write("de", "ja\n")})
+
+
+def test_numbers_as_labels(write):
+    train = lw.read_text(write("a.csv", "text,y\n" + "".join(f"a,{n}\n" for n in range(12)) + "b,1.0\n"), label="y")
+    assert [row["label"] for row in train] == [*range(12), 1]
+    test = lw.read_text(write("b.jsonl", '{"text": "b", "y": 11, "score": NaN}'), label="y", vocab=train)
+    assert test[0]["label"] == 11 and test.vocab("text") == train.vocab("text")
+
+
+def test_tables_of_one_column(write):
+    assert texts(lw.read_text(write("a.csv", 'text\nhello; world\n"a, b"\n'), "text")) == ["hello; world", "a, b"]
+    assert texts(lw.read_text(write("a.json", '["a", "b"]'))) == ["a", "b"]
+    assert texts(lw.read_text(write("b.csv", "anna,F,n/a\nbob,M,4\n"), 0)) == ["anna", "bob"]
 
 
 def test_a_folder_without_its_stray_files(write):

@@ -221,5 +221,13 @@ def test_export_replaces_only_its_own(write, tmp_path):
     paths = dataset.to_tfrecord(tmp_path / "a", shards=2)
     assert sorted(map(str, tmp_path.iterdir())) == paths
     (tmp_path / "a-00001-of-00002").unlink()
-    with pytest.raises(FileNotFoundError, match="not one whole set"):
-        lw.read_tfrecord(tmp_path / "a")
+    for path in (tmp_path / "a", tmp_path):
+        with pytest.raises(FileNotFoundError, match="not one whole set"):
+            lw.read_tfrecord(path)
+
+
+def test_exports_joined_end_to_end(write, tmp_path):
+    for name, words in {"a": "ab\ncd", "b": "xy\nb"}.items():
+        lw.read_text(write("words", words)).to_tfrecord(tmp_path / name)
+    joined = write("c", (tmp_path / "a").read_bytes() + (tmp_path / "b").read_bytes())
+    assert texts(lw.read_tfrecord(joined)) == ["ab", "cd", "xy", "b"]

@@ -52,6 +52,7 @@ FORMS = {
     "zone": with_clock("date", dated("%Y-%m-%d %H:%M:%S.%f+02:00")),
     "day first": with_clock("date", dated("%d/%m/%Y %H:%M:%S.%f")),
     "month first": with_clock("date", dated("%m/%d/%Y %I:%M:%S.%f %p")),
+    "past midnight": with_clock("time", dated("%H:%M:%S.%f")),
     "month name": with_clock("date", dated("%d %b %Y %H:%M:%S.%f")),
     "date and time": with_clock("Date,Time", dated("%d.%m.%Y,%H:%M:%S.%f")),
 }
@@ -156,6 +157,23 @@ def test_a_signal_that_is_named_like_a_clock(write):
     assert dataset[0]["signal"].tolist() == EXPECTED[:, [1, 1]].tolist()
 
 
+def test_class_folders(write, tmp_path):
+    for name in ("d/bus", "d/car", "d/train"):
+        write(f"{name}/a.csv", CLEAN)
+    for path in (tmp_path / "d", tmp_path / "d/*/*.csv", sorted((tmp_path / "d").iterdir())):
+        dataset = lw.read_traces(path)
+        assert texts(dataset, "label") == ["bus", "car", "train"] and dataset[0]["file"] == "bus/a.csv"
+    assert lw.read_traces(tmp_path / "d", vocab=["train", "car", "bus"])[0]["label"] == 2
+    with pytest.raises(ValueError, match="stray.csv lies beside the class folders"):
+        lw.read_traces(write("d/stray.csv", CLEAN).parent)
+
+
+@pytest.mark.parametrize("header", ["", ",0,1", "epoch,x,y", "frame,x,y"])
+def test_counters_are_neither_clocks_nor_channels(write, header):
+    dataset = lw.read_traces(write("a.csv", table(header, STEPS, *EXPECTED.T)), 50)
+    assert np.array_equal(dataset[0]["signal"], EXPECTED) and sum(dataset.left_out.values()) == 1
+
+
 def test_cambridge(write):
     records = [(5 * 10**12 + n * 10**7, sensor, n, sensor, -1.5) for n in range(20) for sensor in (2, 1, 3)]
     binary = b"".join(struct.pack(">qBfff", *record) for record in records)
@@ -185,6 +203,9 @@ def test_uea(write):
         ("x,y\n0,1\n2,\n", 1, "line 3.*no clock"),
         ("time;x\n0;1,5\n1;1.234,5\n", 1, "line 3: '1.234,5'"),
         ("time,x\n0,1\n10,2\n20,3\n", None, "time_unit"),
+        ("time,x\n0,1\n1,2\n2,3\n", 100, "time_unit"),
+        ("time,sensor,x\n0,acc,1\n0,gyro,9\n", 100, "'sensor' has the values 'acc', 'gyro'"),
+        (table("time_s,x", [n * 7 % 10 / 100 for n in range(20)], range(20)), 100, "both ways"),
         ("0,1\n1,2\n2,3\n", None, "time=0.*time=False"),
         ("date,x\n01/02/2024 23:59:59,1\n02/02/2024 00:00:00,2\n", 1, "day or the month.*time_format"),
         ("date,x\n2024-01-01 10:00:00,1\nsoon,2\n", 1, "line 3.*'soon'"),

@@ -10,6 +10,7 @@ from typing import Any
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     """`value` as an int of at least `least`."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value  # such as 4e6
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return operator.index(value)

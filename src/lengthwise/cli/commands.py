@@ -85,6 +85,8 @@ def export(
     overwrite: s.Overwrite = False,
 ) -> None:
     """Write a store as TFRecord."""
+    if window is None and (step or pad_last or drop_short):
+        raise ValueError("--step, --pad-last and --drop-short need --window.")
     dataset, windows = reader.load(store), None
     if window is not None:
         names = column or dataset.columns

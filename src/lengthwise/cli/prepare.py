@@ -26,11 +26,7 @@ def _prepare(read: Callable[..., Dataset], options: dict[str, Any]) -> None:
     if form := options.pop("form", None):
         options["normalize"] = None if form.lower() == "none" else form.upper()
     if options.get("vocab") and not Path(options["vocab"]).is_file():
-        vocabs = {c.vocab.kind == "label": c.vocab for c in load(options["vocab"]).by_name.values() if c.vocab}
-        if not vocabs:
-            raise ValueError(f"The store {options['vocab']} has no vocabulary.")
-        options["vocab"] = vocabs[min(vocabs)]
-        options |= {"label_vocab": vocabs[True]} if len(vocabs) > 1 else {}
+        options["vocab"] = load(options["vocab"])
     dataset = read(options.pop("source"), progress=True, **options)
     s.say(summary(dataset))
 

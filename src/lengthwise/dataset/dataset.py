@@ -1,5 +1,6 @@
 """The dataset: named columns of equal length."""
 
+import json
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from lengthwise.dataset.split import split_rows, value_codes
 from lengthwise.dataset.vocab import Vocab
 
 PIECE_BYTES = 8 << 20
+NOTES = b"lengthwise"  # in the metadata of an Arrow field: its vocabulary and settings
 
 
 class Dataset:
@@ -128,7 +130,7 @@ class Dataset:
         proportions. Both take a column name, several names, or one value per row.
         """
         groups, strata = (None if by is None else self.codes(by) for by in (group, stratify))
-        parts = split_rows(len(self), fractions, whole("seed", seed, 0), groups, strata)
+        parts = split_rows(len(self), tuple(np.ravel(fractions).tolist()), whole("seed", seed, 0), groups, strata)
         return [self.select(rows) for rows in parts]
 
     def codes(self, by: Any) -> np.ndarray:
@@ -190,8 +192,18 @@ class Dataset:
                 return
 
     def to_arrow(self) -> pa.Table:
-        """The rows as a pyarrow table; a copy only if this is a view."""
-        return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], self.columns)
+        """The rows as a pyarrow table; a copy only if this is a view. `from_arrow` finds the vocabularies in it."""
+        fields = [
+            pa.field(
+                name,
+                c.data.type,
+                metadata={NOTES: json.dumps([c.vocab and c.vocab.to_json(), c.settings])}
+                if c.vocab or c.settings
+                else None,
+            )
+            for name, c in self.by_name.items()
+        ]
+        return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], schema=pa.schema(fields))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
         """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""

@@ -36,7 +36,7 @@ def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.A
     number, fresh = -1, isinstance(rows, list | tuple)  # a generator may fill the same object again
     for number, row in enumerate(rows):
         if not ((type(row) is dict or isinstance(row, Mapping)) and row):
-            raise ValueError(f"Row {number} is {brief(row)}, not a dict of column names to values.")
+            raise ValueError(f"Row {number} is {brief(row)}, not a dict of columns. For a table, use `from_arrow`.")
         values = values or {name: [] for name in row}
         if row.keys() != values.keys():
             raise ValueError(f"Row {number} has the keys {listed(row)}, but the first row has {listed(values)}.")
@@ -47,7 +47,7 @@ def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.A
             elif kind is str or kind is bytes:
                 size += len(value)
             elif kind is not int and hasattr(value, "__array__") and not isinstance(value, np.generic):
-                value = np.asarray(value) if fresh else np.asarray(value).copy()
+                value = _as_array(value, name, number) if fresh else _as_array(value, name, number).copy()
                 size += value.nbytes
             values[name].append(value)
         if number + 1 - first == _PIECE_ROWS or size > _PIECE_BYTES:
@@ -55,6 +55,15 @@ def arrays_of_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, pa.A
             values, first, size = {name: [] for name in values}, number + 1, 0
     if number >= first:
         yield _columns(values, first, forms)
+
+
+def _as_array(value: Any, name: str, row: int) -> np.ndarray:
+    try:
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise TypeError("some values are masked; fill them in")
+        return np.asarray(value)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"Column {name!r}, row {row}: NumPy cannot hold this ({error}).") from None
 
 
 def _columns(values: dict[str, list[Any]], first: int, forms: dict[str, Any]) -> dict[str, pa.Array]:
@@ -75,11 +84,14 @@ def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
     """A column from one Python value, list, array or tensor per row."""
     try:
         kinds = set(map(type, values))
+        head = next(chain.from_iterable(values), None) if kinds == {list} else None
+        if hasattr(head, "__array__"):  # lists of arrays or tensors
+            kinds = {np.ndarray}
         if any(hasattr(kind, "__array__") for kind in kinds) and kinds.isdisjoint((type(None), str, bytes)):
             arrays = [np.asarray(value) for value in values]
             if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
                 return _from_arrays(arrays, name, first_row)
-        if kinds == {list} and type(next(chain.from_iterable(values), None)) is int:  # token ids, the usual case
+        if type(head) is int:  # token ids, the usual case
             with suppress(TypeError, OverflowError):
                 flat = Buffer("q")
                 deque(map(flat.fromlist, values), maxlen=0)
@@ -89,7 +101,9 @@ def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
         first = next((type(value) for value in values if value is not None), None)
         row = next((at for at, value in enumerate(values) if value is not None and type(value) is not first), None)
         where = "" if row is None else f", row {first_row + row} ({brief(values[row])})"
-        raise ValueError(f"Column {name!r}{where}: {error}. Give all rows one type.") from None
+        raise ValueError(
+            f"Column {name!r}{where}: {error}. Give all rows one type: numbers, arrays of them, or text."
+        ) from None
     return conform(whole_array(array), name, first_row)
 
 

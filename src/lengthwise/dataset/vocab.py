@@ -47,7 +47,8 @@ class Vocab:
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
         found = tuple(dict.fromkeys(sorted(tokens)))
         if kind == "label":
-            return cls(kind, found)
+            numbered = all(isinstance(label, str) and label.removeprefix("-").isdecimal() for label in found)
+            return cls(kind, tuple(sorted(found, key=int)) if numbered else found)
         return cls(kind, SPECIALS[: 3 + unknown] + found, normalize, 0, 1, 2, 3 if unknown else None)
 
     @property

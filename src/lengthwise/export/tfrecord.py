@@ -4,7 +4,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -18,9 +18,8 @@ from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.export.examples import records_of, spec_of
 from lengthwise.layout.base import Frame
 from lengthwise.layout.windows import Windows
-from lengthwise.read.tfrecord.reader import own_specs
+from lengthwise.read.tfrecord.reader import is_ours
 from lengthwise.read.tfrecord.shards import READY, files_of, shard_name, stage_of
-from lengthwise.read.tfrecord.source import blocks_of
 from lengthwise.store.folder import locked
 
 _PIECE_BYTES = 1 << 20
@@ -51,9 +50,9 @@ def write_tfrecord(
         raise ValueError("There are no rows to write.")
     names = [path.name] if shards is None else [shard_name(path, number, count) for number in range(count)]
     for each in files_of(path):
-        if each.is_dir() or not (overwrite or _is_ours(each)):
+        if each.is_dir() or not (overwrite or is_ours(each)):
             raise FileExistsError(
-                f"{each} exists, and is no export of ours. Choose another path, or pass overwrite=True."
+                f"{each} exists, and is no export of ours. To replace it, pass overwrite=True (--overwrite)."
             )
     stage = stage_of(path)
     with locked(stage, wait=False):
@@ -80,13 +79,6 @@ def _publish(path: Path) -> None:
         for each in files_of(stage / path.name):
             each.replace(path.with_name(each.name))
         (stage / READY).unlink()
-
-
-def _is_ours(path: Path) -> bool:
-    with suppress(ValueError):
-        first = next(blocks_of(path), None)
-        return first is None or own_specs(first) is not None
-    return False
 
 
 def _write(path: Path, pieces: Iterator[Dataset], as_frames: bool, compression: str | None) -> None:

@@ -51,6 +51,7 @@ def _shares(balance: Balance, dataset: Dataset, examples: np.ndarray) -> np.ndar
     values = [column[row] for row in examples]
     if column.vocab is not None and not all(np.ndim(value) == 0 and value in shares for value in values):
         values = [column.vocab.decode(value.argmax() if column.shape else value) for value in values]
+    shares, values = {str(value): share for value, share in shares.items()}, list(map(str, values))
     if set(values) != set(shares):
         raise ValueError(f"Give a share for each of {listed(values)} in {balance.column!r}; got {listed(shares)}.")
     return np.array([shares[value] for value in values], np.float64)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,9 @@ def token_column(dataset: Dataset, name: str) -> Column:
     column = dataset.sequence(name)
     if column.shape or column.dtype.kind not in "iu":
         raise ValueError(f"Column {name!r} holds {column.data.type}, and this layout needs token ids.")
+    if column.vocab is None:  # ids that `map` made from another column's go by its special ones
+        texts = (each.vocab for each in dataset.by_name.values() if each.vocab and each.vocab.kind == "huggingface")
+        column = replace(column, vocab=vocab) if (vocab := next(texts, None)) else column
     return column
 
 

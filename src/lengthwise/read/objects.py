@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from os import PathLike
 from typing import Any, Unpack
 
@@ -11,12 +12,12 @@ import pyarrow as pa
 from lengthwise.base.checks import as_list, brief, listed
 from lengthwise.dataset import arrays
 from lengthwise.dataset.conform import conform
-from lengthwise.dataset.dataset import PIECE_BYTES, Dataset, of_arrays
+from lengthwise.dataset.dataset import NOTES, PIECE_BYTES, Dataset, of_arrays
 from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.vocab import Vocab
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
-from lengthwise.read.tokenize import Tokenizer, TokenOptions, label_ids, token_options
+from lengthwise.read.tokenize import Tokenizer, TokenOptions, label_ids, labels_of, token_options
 
 
 class ObjectOptions(RunOptions, TokenOptions, total=False):
@@ -84,7 +85,10 @@ def _tables(source: Any, columns: Any) -> Iterator[pa.Table]:
         viewed = getattr(source, "_indices", True) is not None
         tables = source.with_format("arrow").iter(4096) if viewed else [source.data.table]
     else:
-        tables = [source if isinstance(source, pa.Table) else pa.table(source)]
+        try:
+            tables = [source if isinstance(source, pa.Table) else pa.table(source)]
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise ValueError(f"Arrow cannot hold this ({error}). Pass its rows to `from_rows`, as dicts.") from None
     for table in tables:
         table = table.select(_chosen(table.column_names, columns))
         rows = PIECE_BYTES * len(table) // (table.nbytes + 1) + 1
@@ -92,10 +96,11 @@ def _tables(source: Any, columns: Any) -> Iterator[pa.Table]:
 
 
 def _run(tables: Iterator[pa.Table], source: object, conformed: bool, options: dict[str, Any]) -> Dataset:
-    tokenizer = Tokenizer.of(options.pop("tokenizer", "char"), options.pop("vocab", None), **token_options(options))
+    vocab = options.pop("vocab", None)
+    tokenizer = Tokenizer.of(options.pop("tokenizer", "char"), vocab, **token_options(options))
     text, label = as_list(options.pop("text", None)), as_list(options.pop("label", None))
     given = None if text or tokenizer.grows else tokenizer.vocab  # for rows that hold ids already
-    read = _Read(conformed, text, tokenizer, given, label, options.pop("label_vocab", None))
+    read = _Read(conformed, text, tokenizer, given, label, labels_of(options.pop("label_vocab", None), vocab))
 
     def tasks() -> Iterator[tuple[int, pa.Table]]:
         first = 0
@@ -121,7 +126,10 @@ class _Read:
         columns = {name: arrays.whole_array(table[name]) for name in table.column_names}
         if not self.conformed:
             columns = {name: conform(array, name, first) for name, array in columns.items()}
-        vocabs = _class_names(table.schema)
+        notes = {
+            field.name: _our_notes(field.metadata[NOTES]) for field in table.schema if NOTES in (field.metadata or ())
+        }
+        vocabs = _class_names(table.schema) | {name: vocab for name, (vocab, _) in notes.items()}
 
         def where(row: int) -> str:
             return f"Row {first + row}"
@@ -137,9 +145,12 @@ class _Read:
         elif self.given is not None:
             vocabs |= dict.fromkeys(_id_columns(columns, self.given, first), self.given)
         for name in self.label:
-            labels, vocabs[name] = label_ids(columns[name].to_pylist(), self.label_vocab, where)
+            own, found = vocabs.get(name), columns[name].to_pylist()
+            labels, vocabs[name] = label_ids(own.decode(found) if own else found, self.label_vocab or own, where)
             columns[name] = arrays.from_numpy(labels)
-        return of_arrays({name: (array, vocabs.get(name)) for name, array in columns.items()})
+        return of_arrays(
+            {name: (array, vocabs.get(name), notes.get(name, (None, {}))[1]) for name, array in columns.items()}
+        )
 
 
 def _id_columns(columns: dict[str, pa.Array], vocab: Vocab, first: int) -> Iterator[str]:
@@ -153,6 +164,12 @@ def _id_columns(columns: dict[str, pa.Array], vocab: Vocab, first: int) -> Itera
                 row = first + int(offsets.searchsorted(at, "right")) - 1
                 raise ValueError(f"Column {name!r}, row {row}: the id {ids[at]} is not in {vocab}.")
             yield name
+
+
+@lru_cache(maxsize=8)
+def _our_notes(text: bytes) -> tuple[Vocab | None, dict[str, Any]]:
+    vocab, settings = json.loads(text)
+    return vocab and Vocab.from_json(vocab), settings
 
 
 def _class_names(schema: pa.Schema) -> dict[str, Vocab | None]:

@@ -13,23 +13,34 @@ _SPLIT_FOLDER = re.compile(r"(train(ing)?|test(ing)?|val(id|idation)?|dev|eval)(
 
 class Found(NamedTuple):
     path: str
-    name: str  # below the folder that was given, with forward slashes
+    name: str  # below the folder that all inputs share, with forward slashes
+    inner: str = ""  # below the folder that it was found in, if that was given
 
 
 def found_in(roots: list[Path]) -> Iterator[Found]:
-    """The files below the folders among `roots`, and the others as seen from the folder that they share."""
-    loose = [str(root.absolute()) for root in roots if not root.is_dir()]
-    shared = os.path.commonpath([os.path.dirname(path) for path in loose]) if loose else ""
-    for root in roots:
-        top = str(root.absolute()) if root.is_dir() else shared
-        for path in files.walk(root.absolute()) if root.is_dir() else [str(root.absolute())]:
+    """The files among `roots`, and those below the folders among them."""
+    places = {str(root.absolute()): root.is_dir() for root in roots}
+    shared = os.path.commonpath([path if is_dir else os.path.dirname(path) for path, is_dir in places.items()] or ["."])
+    for root, is_dir in places.items():
+        for path in files.walk(Path(root)) if is_dir else [root]:
             if not path.rpartition(os.sep)[2].startswith("._"):
-                yield Found(path, path[len(top) :].replace(os.sep, "/").lstrip("/"))
+                yield Found(path, *(path[len(top) :].replace(os.sep, "/").lstrip("/") for top in (shared, root)))
 
 
-def class_folder(name: str) -> str | None:
-    """The first folder of a relative path, but for those such as `train`."""
-    return next((folder for folder in name.split("/")[:-1] if not _SPLIT_FOLDER.fullmatch(folder)), None)
+def class_folders(found: list[Found]) -> list[str | None]:
+    """The class of each file: its first folder, below any level that is mostly `train`, `test` and the like."""
+    for names in ([file.inner for file in found], [file.name for file in found]):
+        folders = [name.split("/")[:-1] for name in names]
+        for level in range(max(map(len, folders), default=0)):
+            labels = [each[level] if level < len(each) else None for each in folders]
+            kinds = [bool(_SPLIT_FOLDER.fullmatch(label)) for label in set(labels) if label]
+            if 2 * sum(kinds) <= len(kinds):
+                return labels
+    return [None] * len(found)
+
+
+def beside_classes(file: Found) -> str:
+    return f"{file.path} lies beside the class folders, so it has no label. Move it, or give 'FOLDER/*/*' as the path."
 
 
 class Pattern:

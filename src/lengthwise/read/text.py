@@ -17,7 +17,7 @@ from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.table.table import SUFFIXES, Block, Table, TableOptions, table_options
-from lengthwise.read.tokenize import Tokenizer, TokenOptions, Where, label_ids, token_options
+from lengthwise.read.tokenize import Tokenizer, TokenOptions, Where, label_ids, labels_of, token_options
 
 Column = str | int
 
@@ -51,7 +51,9 @@ def read_text(
         whole("min_length", min_length, 0),
         None if max_length is None else whole("max_length", max_length),
     )
-    read = partial(_read, Tokenizer.of(tokenizer, vocab, **token_options(settings)), label_vocab, *limits)
+    read = partial(
+        _read, Tokenizer.of(tokenizer, vocab, **token_options(settings)), labels_of(label_vocab, vocab), *limits
+    )
     encoding = layout.get("encoding", "utf-8")
     if separator is not None and (not separator or column is not None or isinstance(path, Mapping)):
         raise ValueError("`separator` splits the lines of a plain list. For the cells of a table, use `delimiter`.")

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief, optional, take_options
 from lengthwise.dataset import arrays
+from lengthwise.dataset.dataset import Dataset
 from lengthwise.dataset.rows import from_values
 from lengthwise.dataset.vocab import Vocab
 
@@ -35,8 +36,25 @@ def token_options(options: dict[str, Any]) -> TokenOptions:
     return take_options(options, TokenOptions)
 
 
-def as_vocab(vocab: Vocab | str | PathLike[str]) -> Vocab:
-    return vocab if isinstance(vocab, Vocab) else Vocab.load(vocab)
+def as_vocab(given: Any, labels: bool = False) -> Vocab:
+    """From a vocabulary, a dataset that has one, a saved file, or a list of class names."""
+    if isinstance(given, Dataset):
+        vocabs = [
+            each.vocab for each in given.by_name.values() if each.vocab and (each.vocab.kind == "label") == labels
+        ]
+        if not vocabs:
+            raise ValueError(f"{given} has no vocabulary of {'labels' if labels else 'text'} to reuse.")
+        return vocabs[0]
+    if labels and isinstance(given, list | tuple):
+        return Vocab("label", tuple(dict.fromkeys(given)))
+    return given if isinstance(given, Vocab) else Vocab.load(given)
+
+
+def labels_of(label_vocab: Any, vocab: Any) -> Any:
+    """A dataset that is given for its vocabulary lends that of its labels too."""
+    lends = isinstance(vocab, Dataset) and any(c.vocab and c.vocab.kind == "label" for c in vocab.by_name.values())
+    chosen = vocab if label_vocab is None and lends else label_vocab
+    return None if chosen is None else as_vocab(chosen, labels=True)
 
 
 @dataclass(frozen=True)
@@ -211,10 +229,13 @@ def label_ids(labels: Sequence[Any], vocab: Any, where: Where) -> tuple[np.ndarr
     for row, label in enumerate(labels):
         if not isinstance(label, str | int):
             raise ValueError(f"{where(row)}: the label is {brief(label)}. It must be text or a whole number.")
-    vocab = Vocab.build("label", labels) if vocab is None else as_vocab(vocab)
+    if len({isinstance(label, str) for label in labels}) > 1:
+        labels = list(map(str, labels))
+    vocab = Vocab.build("label", labels) if vocab is None else as_vocab(vocab, labels=True)
     if vocab.kind != "label":
         raise ValueError(f"Labels need a label vocabulary, not one of kind {vocab.kind!r}.")
-    ids = np.array([vocab.ids.get(label, -1) for label in labels], np.int64)
+    known = {str(label): id for label, id in vocab.ids.items()}  # 3 in JSON is "3" in CSV
+    ids = np.array([known.get(str(label), -1) for label in labels], np.int64)
     for row in np.flatnonzero(ids < 0)[:1]:
         raise ValueError(f"{where(row)}: the label {brief(labels[row])} is not among {brief(list(vocab.tokens), 300)}.")
     return ids, vocab

@@ -38,16 +38,12 @@ def compare(
             [_USUAL_ROWS],
         )
     orders: list[Order] = ["length", "shuffle", "sequential", Nearby()]
-    budgets = [("max_tokens", each) for each in max_tokens] + [("batch_size", each) for each in batch_sizes]
-    return [
-        Choice(
-            f"{name}={size}",
-            str(order),
-            Loader(dataset, Padded(*columns), order=order, **options | {name: size}).report(),
-        )
-        for name, size in budgets
-        for order in orders
-    ]
+    choices = []
+    for name, size in [("max_tokens", each) for each in max_tokens] + [("batch_size", each) for each in batch_sizes]:
+        for order in orders:
+            settings: dict[str, Any] = options | {name: size, "order": order}
+            choices.append(Choice(f"{name}={size}", str(order), Loader(dataset, Padded(*columns), **settings).report()))
+    return choices
 
 
 def as_table(choices: list[Choice]) -> Iterator[str]:

@@ -28,14 +28,14 @@ class _Summing:
         return self.file.write(data)
 
 
-def write_shard(table: pa.Table, folder: Path, number: int) -> Shard:
+def write_shard(columns: dict[str, pa.ChunkedArray], folder: Path, number: int) -> Shard:
+    # One batch opens fastest. And a slice, unlike its copy, would be padded with its neighbours' bytes.
+    table = pa.RecordBatch.from_arrays(list(map(arrays.copied, columns.values())), list(columns))
     scratch = folder / "shard.part"
     with scratch.open("wb") as file:
         sink = _Summing(file)
         with pa.ipc.new_file(sink, table.schema) as writer:
-            # One batch opens fastest. And a slice, unlike its copy, would be padded with its neighbours' bytes.
-            columns = [arrays.copied(each) for each in table.columns]
-            writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=table.schema))
+            writer.write_batch(table)
         file.flush()
         os.fsync(file.fileno())
         size = file.tell()

@@ -142,7 +142,7 @@ class Writer:
             none = {name: (pa.nulls(0, form.type), form.vocab, form.settings) for name, form in self._forms.items()}
             joined = of_arrays(none, joined.left_out, joined.skipped)
         forms = {name: merge.Form.of(column) for name, column in joined.by_name.items()}
-        shard = write_shard(joined.to_arrow(), self._stage, len(self._notes))
+        shard = write_shard({name: c.arrow() for name, c in joined.by_name.items()}, self._stage, len(self._notes))
         note = Manifest(forms, [shard], joined.left_out, joined.skipped).encode()
         write_whole(self._note(pieces), note, self._stage / "note.part")
         self._accept(joined, pieces)
@@ -173,11 +173,11 @@ class Writer:
         had = [(name, form.type, form.vocab) for name, form in manifest.columns.items()]
         if had != [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
             old = open_shards(self._stage, manifest)
-            columns = [
-                merge.in_form(merge.or_empty(old.by_name.get(name), form, len(old)), form)
+            columns = {
+                name: merge.in_form(merge.or_empty(old.by_name.get(name), form, len(old)), form)
                 for name, form in self._forms.items()
-            ]
-            new = write_shard(pa.Table.from_arrays(columns, list(self._forms)), self._stage, number)
+            }
+            new = write_shard(columns, self._stage, number)
             if new.file != manifest.shards[0].file:
                 with suppress(PermissionError):
                     (self._stage / manifest.shards[0].file).unlink()

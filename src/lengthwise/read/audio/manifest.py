@@ -10,7 +10,7 @@ from lengthwise.read import files
 from lengthwise.read.audio.clip import SUFFIXES, Clip, seconds
 from lengthwise.read.audio.locate import locator
 from lengthwise.read.faults import Faults
-from lengthwise.read.table.dialect import is_number
+from lengthwise.read.table.dialect import is_number, plain
 from lengthwise.read.table.table import Table, TableOptions
 
 # The names that each role goes by, the likeliest first.
@@ -20,10 +20,12 @@ ROLES = {
     "id": "id utt_id utterance_id",
     "speaker": "speaker speaker_id speaker_name client_id spk_id",
     "label": "label class",
-    "start": "offset start start_time",
-    "end": "end end_time",
+    "start": "",
+    "end": "",
     "duration": "duration",
 }
+_UNIT = r"(?:time)?(?:s|secs?|seconds|(?P<milli>ms|msec|millis|milliseconds)|(?P<other>samples?|frames?))?"
+_BOUNDS = {"start": "start|begin|onset|offset", "end": "end|stop|offset"}  # after an onset, an offset is the end
 _COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
@@ -38,7 +40,20 @@ def open_manifest(path: Path, columns: Mapping[str, str | int], options: TableOp
         found = [at for name in names.split() for at in table.matches(name) if at not in roles.values()]
         if found:
             roles.setdefault(role, found[0])
+    for role, words in _BOUNDS.items():
+        for word in words.split("|"):
+            for at, name in enumerate(table.names):
+                if re.fullmatch(f"(?:seg|segment)?{word}{_UNIT}", plain(name)) and at not in roles.values():
+                    roles.setdefault(role, at)
     return table, roles
+
+
+def _seconds_in(name: str, path: Path) -> float:
+    """The unit that a column's name ends in."""
+    unit = re.search(f"(?:start|begin|onset|offset|end|stop|duration){_UNIT}$", plain(name))
+    if unit and unit["other"]:
+        raise ValueError(f"{path}: column {name!r} counts samples or frames. Give segments in seconds.")
+    return 0.001 if unit and unit["milli"] else 1
 
 
 def manifest_clips(
@@ -63,18 +78,20 @@ def manifest_clips(
             set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"},
         )
     locate = locator([name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root)
+    units = {role: _seconds_in(table.names[at], path) for role, at in roles.items() if role in _BOUNDS and table.names}
     for where, row in rows:
         try:
-            yield _clip(where, row, keys, table.names, locate)
+            yield _clip(where, row, keys, table.names, locate, units)
         except ValueError as error:
             faults.add(error)
 
 
 def _guess_roles(rows: list[dict[Any, str]], width: int) -> dict[str, int]:
-    """With no header, the file comes first, and the text is the longer of the next two (LJSpeech's normalised one)."""
+    """With no header, the file comes first, and the text is the wordier of the next two (LJSpeech's normalised)."""
     audio = next((at for at in range(width) if files.suffix(rows[0][at]) in SUFFIXES), 0)
     others = [at for at in range(width) if at != audio][:2]
-    sizes = {at: sum(len(row[at]) for row in rows if not is_number(row[at])) for at in reversed(others)}
+    texts = {at: [row[at] for row in rows if not is_number(row[at])] for at in reversed(others)}
+    sizes = {at: (sum(" " in text for text in each), sum(map(len, each))) for at, each in texts.items()}
     return {"audio": audio} | ({"text": max(sizes, key=sizes.__getitem__)} if sizes else {})
 
 
@@ -85,7 +102,9 @@ def _read_numbers(rows: list[dict[Any, Any]], columns: set[int]) -> None:
                 row[at] = float(row[at]) if "." in row[at] else int(row[at])
 
 
-def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[str, ...], locate: Any) -> Clip:
+def _clip(
+    where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[str, ...], locate: Any, units: dict[str, float]
+) -> Clip:
     given: dict[str, Any] = {role: row.get(key) for role, key in keys.items()}
     for role in ("audio", "text"):
         if role in given and (not isinstance(given[role], str) or (role == "audio" and not given[role])):
@@ -96,12 +115,13 @@ def _clip(where: str, row: dict[Any, Any], keys: dict[str, Any], names: tuple[st
         name = key if isinstance(key, str) else names[key] if names else f"column_{key}"
         if name and key not in (keys["audio"], keys.get("text"), keys.get("id"), keys.get("label")):
             fields[f"manifest_{name}" if name in ("audio", "text", "id", "label") else name] = value
-    fields |= {role: given[role] for role in ("text", "label") if role in given}
+    fields |= {"label": given["label"]} if "label" in given else {}
+    fields |= {"text": given["text"].strip()} if "text" in given else {}
     fields |= {role: str(given[role]) for role in ("id", "speaker") if given.get(role) is not None}
     times = {role: given.get(role) for role in ("start", "end", "duration") if given.get(role) not in (None, "")}
     # A duration alone only describes the file, and is often wrong.
-    start = seconds(times["start"], "the start", where) if "start" in times else 0.0
-    end = seconds(times["end"], "the end", where) if "end" in times else None
+    start = seconds(times["start"], "the start", where) * units.get("start", 1) if "start" in times else 0.0
+    end = seconds(times["end"], "the end", where) * units.get("end", 1) if "end" in times else None
     if end is None and times.keys() >= {"start", "duration"}:
         end = start + seconds(times["duration"], "the duration", where)
     return Clip(locate(given["audio"]), fields, where, start, end)

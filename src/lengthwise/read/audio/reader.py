@@ -22,7 +22,7 @@ from lengthwise.read.paths import Found, Pattern
 from lengthwise.read.runner import run
 from lengthwise.read.table.table import table_options
 from lengthwise.read.text import TextOptions
-from lengthwise.read.tokenize import Tokenizer, label_ids, token_options
+from lengthwise.read.tokenize import Tokenizer, label_ids, labels_of, token_options
 from lengthwise.signal.logmel import LogMel
 
 _TASK_BYTES = 1 << 20  # of audio files
@@ -59,13 +59,15 @@ def read_audio(
     one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
     settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "clips"), files.given(path)
-    corpus = Corpus(columns or {}, root, text is not False, table_options(settings), faults)
+    corpus = Corpus(columns or {}, root, text is not False, bool(pattern), table_options(settings), faults)
     clips = list(_described(corpus.clips(roots), Pattern(pattern) if pattern else None, text, faults))
     if not clips:
         raise ValueError(f"{files.named(roots)} gives no rows. {''.join(faults.skipped[:1])}".strip())
     if vocab is not None and not any("text" in clip.fields for clip in clips):
         vocab, label_vocab = None, label_vocab or vocab
-    fields = _field_columns(clips, Tokenizer.of(tokenizer, vocab, **token_options(settings)), label_vocab)
+    fields = _field_columns(
+        clips, Tokenizer.of(tokenizer, vocab, **token_options(settings)), labels_of(label_vocab, vocab)
+    )
     channel = None if channel is None else whole("channel", channel, 0)
     rate = features.sample_rate if features else None if sample_rate is None else whole("sample_rate", sample_rate)
     read = _Decode(features, rate or _first_rate(clips), rate is not None, channel, np.dtype(dtype), on_error)

@@ -138,7 +138,7 @@ class DelimitedBlock:
         return chosen
 
     def labels(self, column: int) -> list[Any]:
-        return [cell or None for cell in self.texts([column])[0].to_pylist()]
+        return [re.sub(r"^(-?\d+)\.0+$", r"\1", cell) or None for cell in self.texts([column])[0].to_pylist()]
 
     def values(self) -> list[dict[Any, Any]]:
         """The rows, keyed by position."""

@@ -86,9 +86,8 @@ def sniff(
     names = None if head is None else tuple(cells[head])
     body = cells[start:]
     width = len(names or body[0])
-    if names and sum(len(row) == width + 1 and not row[-1] for row in body) > sum(
-        len(row) == width for row in body
-    ):  # only the rows end in a separator
+    trailing = sum(len(row) == width + 1 and not row[-1] for row in body)
+    if names and trailing > sum(len(row) == width for row in body):  # only the rows end in a separator
         names, width = (*names, ""), width + 1
     skip = rows[start][0] if head is None else rows[start - 1][0] + 1
     comma = numeric and any(_DECIMAL_COMMA.fullmatch(cell) for row in body for cell in row)
@@ -115,12 +114,21 @@ def _score(rows: list[list[str]], wanted: set[str], numeric: bool) -> tuple[floa
         cells = [cell for cell in rows[-1] if cell]
         return sum(map(is_number, cells)) > 0, even
     head = next((row for row in rows if wanted.intersection(map(plain, row))), None) if wanted else None
-    return head is not None, head is not None and len(head) > 1, even
+    # A table of one column is best served by the delimiter that its cells hold least.
+    return (True, False, -even) if head and len(head) == 1 else (bool(head), bool(head), even)
 
 
 def _numeric_start(rows: list[list[str]]) -> tuple[int | None, int]:
     """The header, if any, and the first row of numbers. Titles and a row of units are passed over."""
     counts = [sum(map(is_number, row)) for row in rows]
+    numbered = rows[0][not rows[0][0] :]  # pandas heads columns that have no names 0, 1, 2, ...
+    if (
+        len(numbered) > 1
+        and numbered == list(map(str, range(len(numbered))))
+        and rows[1:]
+        and all("." in cell for cell in rows[1][1:])
+    ):
+        return 0, 1
     width = Counter(len(row) for row, count in zip(rows[::-1], counts[::-1]) if count).most_common(1)
     if not width:
         return 0, 1
@@ -148,7 +156,10 @@ def _text_start(rows: list[list[str]], wanted: set[str]) -> tuple[int | None, in
     at = next((at for at, row in enumerate(rows) if len(row) == width and sum(map(bool, row)) * 2 > width), 0)
     first, below = rows[at], [row for row in rows[at + 1 :] if len(row) == width]
     over_numbers = any(
-        name and any(cells) and all(map(is_number, filter(None, cells))) for name, *cells in zip(first, *below)
+        name.lower() not in ("", "n/a", "na", "null", "none", "?", "-")
+        and any(cells)
+        and all(map(is_number, filter(None, cells)))
+        for name, *cells in zip(first, *below)
     )
     if not any(map(is_number, first)) and (over_numbers or _HEADER_WORDS.intersection(map(plain, first))):
         return at, at + 1

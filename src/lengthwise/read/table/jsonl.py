@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -48,7 +49,7 @@ class JsonBlock:
     def texts(self, columns: Sequence[int]) -> list[pa.Array]:
         names = [self.names[at] for at in columns]
         data = self.lines.data
-        try:
+        with suppress(pa.ArrowInvalid):
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -60,15 +61,13 @@ class JsonBlock:
             table.validate(full=True)
             if not any(table[name].null_count for name in names):
                 return [arrays.whole_array(table[name]) for name in names]
-            cause = "a value is missing"
-        except pa.ArrowInvalid as error:
-            cause = str(error)
-        for row, found in enumerate(self.values()):  # pyarrow does not say on which line
+        rows = self.values()  # pyarrow does not say on which line, and refuses the NaN that Python writes
+        for row, found in enumerate(rows):
             for name in names:
                 if not isinstance(found.get(name), str):
                     what = brief(found[name]) if name in found else "missing"
                     raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
-        raise ValueError(f"{self.lines.where(0)} or below: {cause}")
+        return [arrays.strings([row[name] for row in rows]) for name in names]
 
 
 def from_array(blocks: Iterator[Lines]) -> Lines:
@@ -78,4 +77,5 @@ def from_array(blocks: Iterator[Lines]) -> Lines:
         rows = json.loads(b"".join(block.data for block in found))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
+    rows = [{"text": row} if isinstance(row, str) else row for row in rows]
     return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())

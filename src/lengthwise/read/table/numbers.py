@@ -20,7 +20,7 @@ from lengthwise.read.table.table import Table
 Types = dict[int, pa.DataType]
 Cells = list[Any]  # a NumPy array for each column of numbers, with NaN for what is missing; an Arrow one for text
 
-_MISSING = r"^(|#?N/A|n/a|NA|NULL|null)$"
+_MISSING = r"^(|#?N/A|n/a|NA|NULL|null|\?)$"
 
 
 def cells_of(table: Table, types: Types, blocks: int | None = None) -> Cells:

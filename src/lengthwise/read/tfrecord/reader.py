@@ -1,7 +1,9 @@
 """Read TFRecord files into one column per feature."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,7 +19,7 @@ from lengthwise.read.faults import Faults, OnError
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.tfrecord import framing, schema
 from lengthwise.read.tfrecord.columns import Malformed, columns_of
-from lengthwise.read.tfrecord.shards import whole_set
+from lengthwise.read.tfrecord.shards import base_of, whole_set
 from lengthwise.read.tfrecord.source import Records, blocks_of
 
 Task = tuple[Records, dict[str, schema.Spec] | None] | ValueError
@@ -39,8 +41,7 @@ def read_tfrecord(
     the records themselves, in the column `record`.
     """
     specs = {name: schema.Spec.of(name, given) for name, given in (decode or {}).items()}
-    named = map(Path, [path] if isinstance(path, str | PathLike) else path)
-    paths = files.files_in([file for each in named for file in (not each.exists() and whole_set(each)) or [each]])
+    paths = _files(path)
 
     def check(found: list[str]) -> None:
         if absent := [name for name in (*specs, *as_list(columns)) if name not in found]:
@@ -51,17 +52,40 @@ def read_tfrecord(
     return run(read, _tasks(paths), source=files.named(paths), check=check, **options)
 
 
-def own_specs(first: Records) -> dict[str, schema.Spec] | None:
-    return schema.find(first.data[first.spans[0, 0] : first.spans[0, 1]])
+def _specs_at(block: Records, record: int) -> dict[str, schema.Spec] | None:
+    return schema.find(block.data[block.spans[record, 0] : block.spans[record, 1]])
+
+
+def is_ours(path: Path) -> bool:
+    with suppress(ValueError):
+        first = next(blocks_of(path), None)
+        return first is None or _specs_at(first, 0) is not None
+    return False
+
+
+def _files(paths: files.Paths) -> list[Path]:
+    """With the shards of each name that is not itself a file. In a folder, our own sets must be whole."""
+    found = []
+    for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
+        some = (not path.exists() and whole_set(path)) or files.files_in(path)
+        for base, shard in {base_of(each): each for each in some}.items() if path.is_dir() else ():
+            if base != shard and is_ours(shard):
+                whole_set(base)
+        found += some
+    return found
 
 
 def _tasks(paths: list[Path]) -> Iterator[Task]:
     for path in paths:
+        specs = None
         try:
-            for number, block in enumerate(blocks_of(path)):
-                if not number:
-                    specs = own_specs(block)
-                yield block, specs
+            for block in blocks_of(path):
+                # Files that were joined end to end have a schema at the start of each.
+                marked = np.flatnonzero(block.data[block.spans[:, 0]] == schema.TAG).tolist()
+                starts = {record: found for record in marked if (found := _specs_at(block, record))}
+                for start, stop in pairwise(sorted({0, *starts, len(block.spans)})):
+                    specs = starts.get(start, specs)
+                    yield block._replace(spans=block.spans[start:stop]), specs
         except ValueError as error:
             yield error  # in its turn, so that the first fault in the file is the one reported
 

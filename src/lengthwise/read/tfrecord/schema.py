@@ -9,6 +9,7 @@ from lengthwise.base.checks import brief
 from lengthwise.dataset.vocab import Vocab
 from lengthwise.read.tfrecord.messages import SCHEMA
 
+TAG = SCHEMA << 3 | 2
 MAGIC = b"lengthwise 1 "
 TEXT_TYPES = ("string", "bytes")
 
@@ -54,7 +55,7 @@ def find(record: np.ndarray) -> dict[str, Spec] | None:
     """The specs in the first record of a file, if we wrote it."""
     head = record[:32].tobytes()
     start = head.find(MAGIC)
-    if start < 2 or head[0] != SCHEMA << 3 | 2:
+    if start < 2 or head[0] != TAG:
         return None
     size = sum((byte & 127) << 7 * at for at, byte in enumerate(head[1:start]))
     try:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lengthwise.base.checks import listed
 
+_SHARD = r"-\d{5,}-of-\d{5,}"
 READY = "ready"  # in the stage, it says that all files are whole and are being moved into place
 
 
@@ -17,10 +18,14 @@ def shard_name(path: Path, number: int, count: int) -> str:
     return f"{path.name}-{number:05}-of-{count:05}"
 
 
+def base_of(path: Path) -> Path:
+    return path.with_name(re.sub(f"(?<=.){_SHARD}$", "", path.name))
+
+
 def files_of(path: Path) -> list[Path]:
     """The file at `path` and its shards, as far as they exist."""
     found = path.parent.glob(f"{glob.escape(path.name)}*")
-    return sorted(each for each in found if re.fullmatch(r"(-\d{5,}-of-\d{5,})?", each.name[len(path.name) :]))
+    return sorted(each for each in found if re.fullmatch(f"({_SHARD})?", each.name[len(path.name) :]))
 
 
 def whole_set(path: Path) -> list[Path]:

@@ -69,6 +69,11 @@ def _rising(
             f"{path}, sample {back[0] + 2}: the clock jumps back by {-steps[back[0]]:g} s, so this may be two "
             "recordings. Split the file there."
         )
+    if min((steps < 0).sum(), (steps > 0).sum()) > len(steps) / 5:
+        raise ValueError(
+            f"{path}: its clock runs both ways. Sort the rows by time, name the right column with `time`, or pass "
+            "time=False (--no-clock)."
+        )
     order = np.argsort(times, kind="stable")
     values, times = values[:, order], times[order]
     stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)

@@ -101,8 +101,8 @@ def _guess_unit(first: float, after: np.ndarray, rate: float | None, path: str) 
             return unit
     if step < 1 or (step == 1 and not rate):
         return "s"
-    for unit, nanos in NANOS.items():  # the units are 1000 apart, so at most one comes this near
-        if rate and 1 / 30 < step * nanos * rate / 1e9 < 30:
+    for unit, nanos in NANOS.items():  # only a unit that gives about the rate asked for is believed
+        if rate and 1 / 4.5 < step * nanos * rate / 1e9 < 4.5:
             return unit
     raise ValueError(
         f"{path}: its clock starts at {first} and steps by {step:g}, which does not tell its unit. Pass "
@@ -142,6 +142,8 @@ def from_text(texts: pa.Array, form: str | None, where: Callable[[int], str]) ->
             f"{where(0)}: {brief(texts[0].as_py())} may have the day or the month first. Pass time_format "
             "(--time-format), as in '%d/%m/%Y %H:%M:%S'."
         )
+    if forms[0] in _HOURS:  # past midnight
+        readings[0][1:] += np.cumsum(np.diff(readings[0]) < -23 * 3600 * 10**9) * 24 * 3600 * 10**9
     return from_numbers(readings[0], "ns", None, "")
 
 

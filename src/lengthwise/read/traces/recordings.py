@@ -1,13 +1,13 @@
 """Group the files of a folder into recordings, and take their labels from their paths."""
 
 import re
-from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from lengthwise.read import files
 from lengthwise.read.faults import Faults
-from lengthwise.read.paths import Found, Pattern, class_folder, found_in
+from lengthwise.read.paths import Found, Pattern, beside_classes, class_folders, found_in
 
 SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".dat", ".out", ".ts")
 _NOTES = re.compile(r"(metadata|annotations?|labels?|notes?|info)\.\w+", re.IGNORECASE)
@@ -17,6 +17,7 @@ _SENSORS = (
     r"|gravity|orientation|baro(?:meter)?|compass|quaternion|heart[ _]?rate|ppg|ecg|emg|eda|bvp"
 )
 _SENSOR = re.compile(rf"(?<![a-z])(?:{_SENSORS})(?:uncalibrated)?(?![a-z])", re.IGNORECASE)
+_NO_TRACES = "files that are not traces"
 _RATE = re.compile(r"[\d.]+ ?hz", re.IGNORECASE)
 
 
@@ -28,36 +29,39 @@ class Recording(NamedTuple):
 
 def recordings_in(roots: list[Path], pattern: Pattern | None, faults: Faults) -> list[Recording]:
     groups: dict[object, list[tuple[Found, str, dict[str, str]]]] = {}
-    for file in _data_files(roots, pattern, faults.left_out):
-        try:
-            fields = pattern.fields(file) if pattern else {}
-        except ValueError as error:
-            faults.add(error)
-            continue
+    for file, fields in _described(roots, pattern, faults):
         sensor, key = _sensor_and_key(file, fields)
         groups.setdefault(key, []).append((file, sensor, fields))
     recordings = []
     joined = any(len(group) > 1 for group in groups.values())
     for group in groups.values():
         file, _, fields = group[0]
-        folder = class_folder(file.name)
-        fields = {name: value for name, value in fields.items() if name != "sensor"}
         parts = [(sensor if joined else "", each.path) for each, sensor, _ in group]
-        recordings.append(Recording(file.name, ({"label": folder} if folder else {}) | fields, parts))
+        recordings.append(Recording(file.name, {name: fields[name] for name in fields if name != "sensor"}, parts))
     return recordings
 
 
-def _data_files(roots: list[Path], pattern: Pattern | None, left_out: Counter[str]) -> list[Found]:
-    named = {str(root.absolute()) for root in roots}
+def _described(roots: list[Path], pattern: Pattern | None, faults: Faults) -> Iterator[tuple[Found, dict[str, str]]]:
+    """The files that hold traces, and their fields."""
     found = list(found_in(roots))
-    data = [file for file in found if file.path in named or _is_data(file.name.rpartition("/")[2])]
-    # What lies beside the class folders has no class, and is about the data.
-    if pattern is None and any(class_folder(file.name) for file in data):
-        data = [file for file in data if class_folder(file.name) or file.path in named]
-    left_out["files that are not traces"] += len(found) - len(data)
+    data = [file for file in found if not file.inner or _is_data(file.name.rpartition("/")[2])]
     if not data:
         raise ValueError(f"There are no trace files ({', '.join(SUFFIXES)}) in {files.named(roots)}")
-    return data
+    faults.left_out[_NO_TRACES] += len(found) - len(data)
+    labels = class_folders(data)
+    labelled = any(labels)
+    for file, label in zip(data, labels):
+        if labelled and not label and files.suffix(file.name) == ".txt":  # notes on the classes
+            faults.left_out[_NO_TRACES] += 1
+            continue
+        try:
+            fields = ({"label": label} if label else {}) | (pattern.fields(file) if pattern else {})
+            if labelled and "label" not in fields:
+                raise ValueError(beside_classes(file))
+        except ValueError as error:
+            faults.add(error)
+        else:
+            yield file, fields
 
 
 def _is_data(name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from lengthwise.base.checks import listed
 from lengthwise.dataset import arrays
 from lengthwise.read.table.dialect import Dialect
 from lengthwise.read.table.numbers import Cells, cells_of, cells_of_each
@@ -65,6 +66,13 @@ class TableReader:
         return [self._stream(table, roles, cells_of(table, roles.types, 1 if parsed is None else None), left_out)]
 
     def _stream(self, table: Table, roles: Roles, cells: Cells, left_out: Counter[str]) -> Stream:
+        cells, sources = cells[: len(cells) - len(roles.sources)], cells[len(cells) - len(roles.sources) :]
+        for at, values in zip(roles.sources, sources):
+            if len(found := values.unique()) > 1:
+                raise ValueError(
+                    f"{table.path}: column {table.names[at]!r} has the values {listed(found.to_pylist(), 5)}, so this "
+                    "is several recordings. Write one file for each or, if it is a signal, list it in `channels`."
+                )
         path, stamps = str(table.path), cells[: len(roles.clock)]
         if roles.unsure and not self._is_clock(path, cells):
             stamps = []
