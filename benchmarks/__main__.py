@@ -30,8 +30,7 @@ if len(args.groups) != 1:  # each group gets a fresh process, so that no library
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 harness.only = args.only
-if not args.plain_malloc:
-    harness.keep_freed_memory()
+harness.plain_malloc = args.plain_malloc
 module = importlib.import_module(f"benchmarks.{args.groups[0]}")
 for size in args.size if args.groups[0] in GROUPS else ["usual"]:
     print(f"\n## {args.groups[0]}, {size}", flush=True)

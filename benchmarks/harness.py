@@ -12,7 +12,7 @@ from time import perf_counter
 
 import pyarrow as pa
 
-only = ""
+only, plain_malloc = "", False
 _SECONDS = 0.6  # for each contestant
 
 
@@ -84,6 +84,8 @@ def race(name, ours, peers=None, targets=None, per=1):
     """
     if not wanted(name):
         return
+    if not plain_malloc:
+        keep_freed_memory()  # for each race, since a library may have set it otherwise
     entries = [("", ours, per)]
     for peer, settings in (peers or {}).items():
         for each in settings if isinstance(settings, list) else [settings]:

@@ -13,11 +13,17 @@ from benchmarks import inputs
 from benchmarks.harness import drain, figure, python, race, real_data, wanted
 
 MEMORY = """
-import numpy as np, pyarrow as pa, lengthwise as lw
-from benchmarks.harness import peak_bytes
+import threading, time, lengthwise as lw
+from benchmarks.harness import status
 def first_batch(path): next(iter(lw.Loader(lw.load(path), lw.NextToken("a"), max_tokens=4096)))
 first_batch({warm!r})
-print(peak_bytes(lambda: first_batch({path!r})))
+seen, job = [status("RssAnon")], threading.Thread(target=first_batch, args=[{path!r}])
+start = time.perf_counter()
+job.start()
+while job.is_alive():
+    seen.append(status("RssAnon"))
+    time.sleep(0.002)
+print(max(seen) - seen[0], time.perf_counter() - start)
 """
 
 
@@ -71,10 +77,25 @@ def real_lengths():
         figure("Multi30k characters packed in 512, fill", 1 - report.padding, at_least=0.995)
 
 
+def hundred_million(folder):
+    block = inputs.of_lengths(inputs.rng().integers(1, 8, 10**6))
+    block.save(folder / "warm")
+    lw.concat([block] * 100).save(folder / "huge")
+    used, seconds = map(float, python(MEMORY.format(warm=str(folder / "warm"), path=str(folder / "huge"))).split())
+    figure(
+        f"100M rows, from opening to the first batch in {seconds:.1f} s, private bytes a row",
+        used / 1e8,
+        24,
+        form=".1f",
+    )
+
+
 def run(scale, folder):
     random, count = inputs.rng(), int(30_000 * scale)
     if scale == 1:
         real_lengths()
+    if scale == 1 and wanted("100M"):
+        hundred_million(folder)
     kinds = {
         "log-normal": random.lognormal(6, 0.8, count).clip(20, 8000),
         "Pareto": ((random.pareto(1.5, count) + 1) * 200).clip(max=15_000),
@@ -104,14 +125,3 @@ def run(scale, folder):
     loader = lw.Loader(dataset, max_tokens=4096)
     race("Plan: report", loader.report)
     race("Plan: resume", lambda: loader.load_state_dict(loader.state_dict()) or next(iter(loader)))
-    if scale == 10 and wanted("100M"):
-        del dataset, pairs, loader, as_list[:]
-        block = inputs.of_lengths(random.integers(1, 8, 10**6))
-        block.save(folder / "warm")
-        lw.concat([block] * 100).save(folder / "huge")
-        mapped = sum(file.stat().st_size for file in (folder / "huge").glob("*.arrow"))
-        used = int(python(MEMORY.format(warm=str(folder / "warm"), path=str(folder / "huge"))))
-        figure("100M rows to the first batch, bytes a row, mapped offsets included", used / 1e8, form=".1f")
-        figure(
-            "The same, private bytes a row", (used - 8e8) / 1e8 if used < 8e8 + mapped else 0, at_most=24, form=".1f"
-        )

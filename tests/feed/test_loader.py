@@ -1,3 +1,4 @@
+import mmap
 import os
 import pickle
 import threading
@@ -132,9 +133,12 @@ def test_reading_ahead_asks_for_every_page_and_changes_no_batch(tmp_path, monkey
     stored = DATASET.save(tmp_path / "s")
     expected, asked = contents(lw.Loader(stored, layout, max_tokens=120, order=order)), set()
     advise = read_ahead._libc().madvise
-    monkeypatch.setattr(
-        read_ahead._libc(), "madvise", lambda at, size, how: asked.update(range(at, at + size)) or advise(at, size, how)
-    )
+
+    def noted(at, size, how):
+        asked.update(range(at, at + size) if how in (mmap.MADV_WILLNEED, read_ahead._POPULATE_READ) else ())
+        return advise(at, size, how)
+
+    monkeypatch.setattr(read_ahead._libc(), "madvise", noted)
     monkeypatch.setattr(read_ahead, "_in_memory", lambda *_: False)
     monkeypatch.setattr(read_ahead, "_SMALL_BYTES", 0)
     assert contents(lw.Loader(stored, layout, max_tokens=120, order=order)) == expected

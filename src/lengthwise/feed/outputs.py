@@ -25,27 +25,21 @@ class Output:
         return sent
 
 
-class _Converted(Output):
-    def send(self, batch: Batch) -> Any:
-        convert = self._convert
-        return {key: convert(key, value) if _is_numeric(value) else value for key, value in batch.items()}
-
-    def _convert(self, key: str, array: np.ndarray) -> Any:
-        raise NotImplementedError
-
-
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
 
 
-class _Torch(_Converted):
+class _Torch(Output):
     def __init__(self, device: Any) -> None:
         super().__init__()
-        self._from_numpy, self._device = optional("torch").from_numpy, device
+        from_numpy = optional("torch").from_numpy
+        self._tensor = from_numpy if device is None else lambda array: from_numpy(array).to(device)
 
-    def _convert(self, key: str, array: np.ndarray) -> Any:
-        tensor = self._from_numpy(array)
-        return tensor if self._device is None else tensor.to(self._device)
+    def receive(self, sent: Batch) -> Batch:
+        for key, value in sent.items():
+            if _is_numeric(value):
+                sent[key] = self._tensor(value)
+        return sent
 
 
 class _Cuda(Output):
@@ -107,7 +101,7 @@ def _kind_and_number(device: str) -> tuple[str, int]:
     return kind, int(number or 0)
 
 
-class _Jax(_Converted):
+class _Jax(Output):
     def __init__(self, device: Any) -> None:
         super().__init__()
         jax = optional("jax")
@@ -119,7 +113,13 @@ class _Jax(_Converted):
                 raise _absent(device, error) from None
         self._put, self._type_of, self._device = jax.device_put, jax.dtypes.canonicalize_dtype, device
 
-    def _convert(self, key: str, array: np.ndarray) -> Any:
+    def send(self, batch: Batch) -> Any:
+        return batch, {key: self._narrowed(key, value) for key, value in batch.items() if _is_numeric(value)}
+
+    def receive(self, sent: Any) -> Batch:
+        return sent[0] | self._put(sent[1], self._device)
+
+    def _narrowed(self, key: str, array: np.ndarray) -> np.ndarray:
         dtype = self._type_of(array.dtype)
         if dtype != array.dtype:  # JAX would narrow it too, and wrap in silence
             if (
@@ -130,10 +130,10 @@ class _Jax(_Converted):
                 raise ValueError(f"{key!r} has values that do not fit in {dtype}. Turn on jax_enable_x64.")
             array, wide = self.empty(array.shape, dtype), array
             array[...] = wide
-        return self._put(array, self._device)
+        return array
 
 
-class _TensorFlow(_Converted):
+class _TensorFlow(Output):
     def __init__(self, device: Any) -> None:
         super().__init__()
         self._device = None
@@ -145,7 +145,10 @@ class _TensorFlow(_Converted):
             except (IndexError, ValueError):
                 raise _absent(device, "TensorFlow does not list it") from None
 
-    def _convert(self, key: str, array: np.ndarray) -> Any:
+    def receive(self, sent: Batch) -> Batch:
+        return {key: self._tensor(value) if _is_numeric(value) else value for key, value in sent.items()}
+
+    def _tensor(self, array: np.ndarray) -> Any:
         import tensorflow as tf
 
         shared = array.nbytes > 1 << 16 and not array.ctypes.data % ALIGNMENT

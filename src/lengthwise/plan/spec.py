@@ -73,8 +73,8 @@ class Nearby:
 class Blocks:
     """An order for stores larger than memory: shuffle blocks of `size` bytes, and mix `window` bytes at a time."""
 
-    size: int = 2 << 20
-    window: int = 512 << 20
+    size: int = 8 << 20
+    window: int = 1 << 30
 
     def __post_init__(self) -> None:
         whole("window", self.window, whole("size", self.size))

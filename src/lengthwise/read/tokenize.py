@@ -156,7 +156,7 @@ class Tokenizer:
         flat: list[Any] = []  # a list kept for each row would keep the garbage collector busy
         ends = [0]
         for row in map(self.function, texts.to_pylist()):
-            if isinstance(row, Mapping) or not hasattr(row, "__iter__"):
+            if type(row) is not list and (isinstance(row, Mapping) or not hasattr(row, "__iter__")):
                 raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(row)}")
             flat.extend(row)
             ends.append(len(flat))

@@ -2,17 +2,20 @@
 
 import hashlib
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from lengthwise.base.threads import on_threads
 from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.store.manifest import Manifest, Shard
 
 _CHECKED_ON_OPEN = 4 << 20  # the sums of a store this small take no time worth saving
+_OPENED_ON_THREADS = 1 << 30  # opening a store this large is mostly waiting for the disk
 
 
 class _Summing:
@@ -57,20 +60,15 @@ def _damaged(path: Path, cause: object) -> ValueError:
 
 def open_shards(folder: Path, manifest: Manifest) -> Dataset:
     """Map a store. This reads and checks all offsets, since kernels trust them, but no values."""
-    small = sum(shard.bytes for shard in manifest.shards) <= _CHECKED_ON_OPEN
+    size = sum(shard.bytes for shard in manifest.shards)
     expected = [(name, str(form.type)) for name, form in manifest.columns.items()]
-    tables: list[pa.Table] = []
-    for shard in manifest.shards:
-        path = folder / shard.file
-        if not path.is_file():
-            raise FileNotFoundError(f"The shard {path} is missing. Copy the store again, or prepare it again.")
-        table = _map(path, shard)
-        known = tables and table.schema == tables[0].schema
+    mapping = partial(_map, folder, size <= _CHECKED_ON_OPEN)
+    large = size > _OPENED_ON_THREADS
+    tables = list(on_threads(mapping, manifest.shards, 8) if large else map(mapping, manifest.shards))
+    for shard, table in zip(manifest.shards, tables):
+        known = table is not tables[0] and table.schema == tables[0].schema
         if not known and [(column.name, str(column.type)) for column in table.schema] != expected:
-            raise _damaged(path, "its columns are not those in the manifest")
-        if small:
-            check_sum(path, shard)
-        tables.append(table)
+            raise _damaged(folder / shard.file, "its columns are not those in the manifest")
     if not tables:
         raise _damaged(folder, "its manifest lists no shard")
     joined = pa.concat_tables(tables)
@@ -78,7 +76,10 @@ def open_shards(folder: Path, manifest: Manifest) -> Dataset:
     return Dataset(columns, manifest.left_out, manifest.skipped)
 
 
-def _map(path: Path, shard: Shard) -> pa.Table:
+def _map(folder: Path, summed: bool, shard: Shard) -> pa.Table:
+    path = folder / shard.file
+    if not path.is_file():
+        raise FileNotFoundError(f"The shard {path} is missing. Copy the store again, or prepare it again.")
     with pa.memory_map(str(path)) as file:  # the mapping outlives the descriptor
         if file.size() != shard.bytes:
             raise _damaged(path, f"it has {file.size():,} bytes, and the manifest says {shard.bytes}")
@@ -94,4 +95,6 @@ def _map(path: Path, shard: Shard) -> pa.Table:
         raise _damaged(path, error) from None
     if len(table) != shard.rows:
         raise _damaged(path, f"it has {len(table):,} rows, and the manifest says {shard.rows}")
+    if summed:
+        check_sum(path, shard)
     return table

@@ -171,7 +171,9 @@ def _resample(
     mirrored = np.empty((len(fine) + 2 * _EDGE * factor, len(values)), np.float32)
     _mirror(fine, head, tail, mirrored)
     smooth = optional("soxr").resample(mirrored, factor, 1)[_EDGE : _EDGE + len(out)]
-    out[:, first : first + len(values)] = smooth + np.linspace(head, tail, len(out))
+    out[:, first : first + len(values)] = (
+        smooth + head + np.arange(len(out))[:, None] * ((tail - head) / (len(out) - 1))
+    )
     return inside
 
 
