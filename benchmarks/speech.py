@@ -74,7 +74,7 @@ def run(scale, folder):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # as Lhotse advises
     log_mel(scale)
-    for name, count, seconds in [("short", 1500 * scale, 1.5), ("long", 400 * scale, 15)]:
+    for name, count, seconds in [("short", 1000 * scale, 1.5), ("long", 200 * scale, 15)]:
         if not wanted(f"Prepare {name} FLAC clips; SpecAugment batches; in the loader"):
             continue
         cuts = corpus(folder / name, int(count), seconds)

@@ -5,6 +5,7 @@ TRACES holds the Cambridge walk traces (Brajdic and Harle, UbiComp 2013), in one
 
 import sys
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -14,9 +15,10 @@ import lengthwise as lw
 epochs = int(sys.argv[2]) if sys.argv[2:] else 8
 channels = [f"{sensor}.{axis}" for sensor in ("accelerometer", "gyroscope") for axis in "xyz"]
 traces = lw.read_traces(f"{sys.argv[1]}/**/p*_*", rate=50, pattern="{label}/{subject}.*", channels=channels)
+traces = traces.map(lambda row: {"signal": np.array_split(row["signal"], 3)[1]})  # the walk, without the wait around it
 train, test = traces.split(0.7, seed=0, group="subject")  # no participant is on both sides
 options = {"keep": ["label"], "transform": lw.Normalize(train, "signal"), "batch_size": 64, "output": "torch"}
-loader = lw.Loader(train, lw.Windows("signal", 128, 64, random_offset=True), weights=lw.Balance("label"), **options)
+loader = lw.Loader(train, lw.Windows("signal", 128, 16, random_offset=True), weights=lw.Balance("label"), **options)
 
 torch.manual_seed(0)
 model = nn.Sequential(
@@ -36,7 +38,7 @@ for _ in range(epochs):
         schedule.step()
 
 with torch.no_grad():
-    held_out = lw.Loader(test, lw.Windows("signal", 128, 64), **options)
+    held_out = lw.Loader(test, lw.Windows("signal", 128, 16), **options)
     right = torch.cat([model(batch["signal"].mT).argmax(1) == batch["label"] for batch in held_out])
 people = len({row["subject"] for row in test})
 print(f"accuracy on {len(right)} windows of {people} held-out participants: {right.float().mean():.1%}")

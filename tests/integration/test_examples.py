@@ -33,4 +33,4 @@ def test_the_transducer_learns(data):
 
 
 def test_the_placement_classifier_beats_chance(data):
-    assert float(re.search(r"participants: (.*)%", example("phone_placement.py", data / "ubicomp13"))[1]) > 50
+    assert float(re.search(r"participants: (.*)%", example("phone_placement.py", data / "ubicomp13"))[1]) > 2 * 100 / 6

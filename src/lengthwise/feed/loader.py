@@ -10,7 +10,7 @@ from lengthwise.base.checks import brief, whole
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.feed.maker import Maker, Transform
 from lengthwise.feed.outputs import Output, output_for
-from lengthwise.feed.planned import Planned, checksum, rows_of
+from lengthwise.feed.planned import Planned, as_lists, checksum
 from lengthwise.feed.prefetch import Prefetch
 from lengthwise.feed.read_ahead import large_columns, read_ahead
 from lengthwise.feed.tf_data import tf_dataset
@@ -104,7 +104,7 @@ class Loader(Planned):
         batches = batches._replace(table=batches.table[:, rank])
         make, send, receive = self._maker.of_epoch(epoch, batches, output.empty), output.send, output.receive
         large, windows = self._large, self._planner.windows
-        rows = read_ahead(self._filler, large, batches, windows) if large else rows_of(batches.table)
+        rows = read_ahead(self._filler, large, batches, windows) if large else as_lists(batches.table)
         made = self._prefetch(lambda row: send(make(row)), rows)
         with closing(rows), closing(made):  # type: ignore[type-var]
             for sent in made:

@@ -1,5 +1,6 @@
 """Hand a batch of NumPy arrays over to a framework. Lists and plain numbers stay as they are."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,8 @@ class Output:
 
     ahead = False  # worth a thread however small the batches
 
-    def __init__(self, device: Any = None) -> None:
-        self._pool = Pool()
-        self.empty = self._pool.empty
+    def __init__(self) -> None:
+        self.empty = Pool().empty
 
     def send(self, batch: Batch) -> Any:
         return batch
@@ -160,7 +160,12 @@ class _TensorFlow(Output):
 
 
 def output_for(name: str, device: Any) -> Output:
-    outputs = {"numpy": Output, "torch": _torch_output, "jax": _Jax, "tensorflow": _TensorFlow}
+    outputs: dict[str, Callable[[Any], Output]] = {
+        "numpy": lambda _: Output(),
+        "torch": _torch_output,
+        "jax": _Jax,
+        "tensorflow": _TensorFlow,
+    }
     one_of("output", name, outputs)
     if name == "numpy" and device not in (None, "cpu"):
         raise ValueError(f"NumPy batches cannot be on device={device!r}. Pass output='torch', 'jax' or 'tensorflow'.")

@@ -68,7 +68,7 @@ def checksum(*arrays: np.ndarray | int | None) -> str:
     return f"{total:08x}"
 
 
-def rows_of(table: np.ndarray) -> Iterator[list[int]]:
+def as_lists(table: np.ndarray) -> Iterator[list[int]]:
     """A table as Python ints, which are quicker to use, but not all at once."""
     for start in range(0, len(table), 1024):
         yield from table[start : start + 1024].tolist()

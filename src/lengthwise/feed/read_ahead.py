@@ -13,7 +13,7 @@ import numpy as np
 
 from lengthwise.base.threads import on_threads
 from lengthwise.dataset.column import Column
-from lengthwise.feed.planned import rows_of
+from lengthwise.feed.planned import as_lists
 from lengthwise.layout.base import Filler
 from lengthwise.plan.measures import used
 from lengthwise.plan.orders import START, STOP, Batches
@@ -41,8 +41,7 @@ def read_ahead(filler: Filler, columns: list[Column], batches: Batches, windows:
     size = int(_STRETCH_BYTES / item_bytes / np.mean(table[:, STOP] - table[:, START])) + 1
     if windows > 1:  # only the rows of a whole window lie side by side
         size = -(-len(table) // windows)
-
-    modes: dict[Column, bool] = {}
+    modes: dict[Column, bool] = {}  # whether each is read in huge pages
 
     def request(start: int) -> list[Future[None]]:
         stretch = batches._replace(table=table[start : start + size])
@@ -55,7 +54,7 @@ def read_ahead(filler: Filler, columns: list[Column], batches: Batches, windows:
             for start in range(0, len(table), size):
                 # Batches need not wait for their stretch: they fault in what is not there yet.
                 current, fetching = fetching, request(start + size)
-                yield from rows_of(table[start : start + size])
+                yield from as_lists(table[start : start + size])
                 for each in current:
                     each.result()
         finally:

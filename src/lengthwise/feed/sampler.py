@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lengthwise.feed.planned import Planned, checksum, rows_of
+from lengthwise.feed.planned import Planned, as_lists, checksum
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Items, Order
 
@@ -73,7 +73,7 @@ class BatchSampler(Planned):
         _, (items, table, _), counter = self._cursor.begin(ranks)
         share = ranks if self._all_ranks else 1
         mine = table.reshape(-1, 4) if self._all_ranks else table[:, rank]
-        for number, (start, stop) in enumerate(rows_of(mine[:, :2]), 1):
+        for number, (start, stop) in enumerate(as_lists(mine[:, :2]), 1):
             if not number % share:
                 next(counter)
             yield items[start:stop].tolist()

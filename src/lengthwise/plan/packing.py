@@ -3,14 +3,14 @@
 import numpy as np
 
 from lengthwise.base.jit import inline, kernel
-from lengthwise.plan.orders import Batches, Order, Task, table_of
+from lengthwise.plan.orders import Arrangement, Batches, Task, table_of
 from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, shuffle_spans, shuffled
 
 _DRAWS = 12  # random items tried for a gap before the best fit takes it
 _REACH = 8  # how far apart in length order two items may be to trade packs
 
 
-class Packs(Order):
+class Packs(Arrangement):
     def __init__(self, task: Task, mixed: bool, size: int) -> None:
         assert task.items.pack is not None
         self._task, self._mixed, self._size, self._length = task, mixed, size, task.items.pack

@@ -8,6 +8,7 @@ import numpy as np
 
 from lengthwise.base.checks import brief, one_of, whole
 from lengthwise.plan import orders
+from lengthwise.plan.by_length import ByLength
 from lengthwise.plan.cuts import caps
 from lengthwise.plan.deal import spread
 from lengthwise.plan.draws import Draws, Turns
@@ -43,8 +44,8 @@ class Planner:
         turns = Turns(items, self.order, self.seed) if isinstance(self.order, Blocks) else None
         self.windows = turns.windows if turns else 1
         self.draws = self._draws(weights, epoch_size)
-        self._order = self._choose(orders.Task(items, budget, self.draws, turns, self.seed))
-        self.shapes = self._order.shapes
+        self._arranged = self._choose(orders.Task(items, budget, self.draws, turns, self.seed))
+        self.shapes = self._arranged.shapes
 
     def _draws(self, weights: np.ndarray | None, epoch_size: int | None) -> Draws:
         total = self.items.count
@@ -58,7 +59,7 @@ class Planner:
             count = count - count % (self.budget.batch_size or 1) or count
         return Draws(count, np.ones(total) if weights is None and count != total else weights, self.seed)
 
-    def _choose(self, task: orders.Task) -> orders.Order:
+    def _choose(self, task: orders.Task) -> orders.Arrangement:
         items, budget, order = task.items, self.budget, self.order
         mixed = order != "sequential"
         self._full = None if budget.by_length else budget.batch_size  # the rows of a batch that is not short
@@ -73,7 +74,7 @@ class Planner:
             return orders.Near(task, order.width)
         if order == "length" or (task.turns and budget.by_length):
             self._full = None if task.draws.count >= (self._full or 0) else self._full
-            return orders.ByLength(task)
+            return ByLength(task)
         return orders.InTurn(task, mixed, self._full)
 
     def epoch(self, epoch: int, ranks: int, done: Sequence[Sequence[int]] = ()) -> Batches:
@@ -81,7 +82,7 @@ class Planner:
 
         `done` lists, as (ranks, steps), the stretches of it that were run on other numbers of ranks.
         """
-        batches = self._order.batches(epoch)
+        batches = self._arranged.batches(epoch)
         table = batches.table
         if self.drop_last and self._full:
             table = table[table[:, STOP] - table[:, START] == self._full]
@@ -97,7 +98,7 @@ class Planner:
         over = len(table) % ranks
         if over and self.drop_last:
             dropped = len(table) - 1 - np.arange(over)
-            if self._order.by_length:  # there the last are always the shortest
+            if self._arranged.by_length:  # there the last are always the shortest
                 dropped = (key % len(table) + np.arange(over) * (len(table) // over)) % len(table)
             table = np.delete(table, dropped, axis=0)
         elif over:
@@ -108,7 +109,9 @@ class Planner:
                     f"batches each and none repeated. {way_out}"
                 )
             table = orders.split(table, needed)
-        return spread(table, ranks, self.budget, self.windows, key) if self._order.by_length and len(table) else table
+        return (
+            spread(table, ranks, self.budget, self.windows, key) if self._arranged.by_length and len(table) else table
+        )
 
 
 def _rounded(items: Items, multiple: int) -> Items:

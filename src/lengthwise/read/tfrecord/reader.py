@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.base.checks import as_list, listed
+from lengthwise.base.checks import as_list, listed, one_of
 from lengthwise.dataset import arrays
 from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.read import files
@@ -47,7 +47,7 @@ def read_tfrecord(
         if absent := [name for name in (*specs, *as_list(columns)) if name not in found]:
             raise ValueError(f"{files.named(paths)} has no feature {listed(absent)}. It has {listed(found)}.")
 
-    Faults(on_error, "records")
+    one_of("on_error", on_error, get_args(OnError))
     read = _Parse(specs, as_list(columns), raw, on_error)
     return run(read, _tasks(paths), source=files.named(paths), check=check, **options)
 
