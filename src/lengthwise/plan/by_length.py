@@ -3,7 +3,7 @@
 import numpy as np
 
 from lengthwise.plan.cuts import caps, cut_buckets, even_parts
-from lengthwise.plan.orders import Arrangement, Batches, T, Task, U, table_of
+from lengthwise.plan.orders import START, STOP, Arrangement, Batches, T, Task, U, table_of
 from lengthwise.plan.shapes import best_widths, shape_rows
 from lengthwise.plan.shuffle import key_of, longest_first, shuffle_spans
 

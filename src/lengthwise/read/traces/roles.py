@@ -28,55 +28,78 @@ class Roles(NamedTuple):
     unsure: bool  # there is no header, and only the values can tell whether the clock is one
 
 
-def _runs_one_way(cells: list[str]) -> bool:
-    steps = np.diff([float(cell.replace(",", ".")) for cell in cells if is_number(cell)])
-    return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8
+class _Seen(NamedTuple):
+    """What the header and the first rows say of a column."""
+
+    at: int
+    name: str  # plain; "" without a header
+    cells: list[str]  # those that are not empty
+
+    @property
+    def is_numeric(self) -> bool:
+        return any(is_number(cell) or _NUMBER_WITH_MARKS.fullmatch(cell) for cell in self.cells)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(cell.lstrip("-").isdigit() for cell in self.cells)
+
+    @property
+    def is_counter(self) -> bool:
+        """An epoch of training, or the row numbers that pandas writes first: both pass for clocks."""
+        if self.name:
+            return self.name == "epoch" and all(len(cell) < 9 for cell in self.cells)
+        return not self.at and self.cells == list(map(str, range(max(len(self.cells), 8))))
+
+    @property
+    def is_source(self) -> bool:
+        few = len(set(self.cells)) < 5 and not any("." in cell for cell in self.cells)
+        return few and bool(_SOURCES.fullmatch(self.name))
+
+    @property
+    def runs_one_way(self) -> bool:
+        steps = np.diff([float(cell.replace(",", ".")) for cell in self.cells if is_number(cell)])
+        return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8
 
 
 @lru_cache(maxsize=64)
-def roles_of(dialect: Dialect, clock: tuple[int, ...] | None, wanted: tuple[str, ...]) -> Roles:
-    """`clock` is None unless the user named it. `wanted` are the plain names of the channels asked for, if any."""
-    rows = [row for row in dialect.sample if len(row) == dialect.width]
-    sample = [[row[at] for row in rows if row[at]] for at in range(dialect.width)]
-    numeric = [any(is_number(cell) or _NUMBER_WITH_MARKS.fullmatch(cell) for cell in cells) for cells in sample]
-    names = dialect.names or tuple(map(str, range(dialect.width)))
+def roles_of(dialect: Dialect, told: tuple[int, ...] | None, wanted: tuple[str, ...]) -> Roles:
+    """`told` is the clock that the user named, if any. `wanted` are the plain names of the channels asked for."""
+    rows, names = [row for row in dialect.sample if len(row) == dialect.width], dialect.names or [""] * dialect.width
+    columns = [_Seen(at, plain(name), [row[at] for row in rows if row[at]]) for at, name in enumerate(names)]
     # "T" may be a temperature and "contact time" a signal, so such names count only over values that run one way.
-    ranks = [rank if rank == 3 or _runs_one_way(cells) else 0 for rank, cells in zip(map(clock_rank, names), sample)]
-    # Counters that pass for clocks: an epoch of training, and the row numbers that pandas writes first.
-    counters = [
-        at for at, name in enumerate(names) if plain(name) == "epoch" and all(len(cell) < 9 for cell in sample[at])
-    ]
-    if not dialect.names and dialect.width > 1 and sample[0] == list(map(str, range(max(len(rows), 8)))):
-        counters.append(0)
-    unsure = clock is None and not dialect.names and numeric[0] and sum(numeric) > 1 and not counters
-    if clock is None and dialect.names:
-        ranked = [at for at, rank in enumerate(ranks) if rank and sample[at] and at not in counters]
-        ranked.sort(key=lambda at: (-ranks[at], not numeric[at], plain(names[at])))
-        apart = [at for word in ("date", "time") for at in ranked if plain(names[at]) == word and not numeric[at]]
-        clock = tuple(apart if len(apart) == 2 and not numeric[ranked[0]] else ranked[:1])
-    elif clock is None:
-        clock = (0,) if unsure or any(map(_DATE_OR_TIME.search, sample[0])) else ()
-    channels, unused = [], []
-    sources = [
-        at
-        for at, name in enumerate(names)
-        if _SOURCES.fullmatch(plain(name))
-        and not wanted
-        and len(set(sample[at])) < 5
-        and not any("." in cell for cell in sample[at])
-    ]
-    for at, name in enumerate(names):
-        if at in clock or not (sample[at] or (dialect.names and name)):
+    ranks = [rank if rank == 3 or each.runs_one_way else 0 for rank, each in zip(map(clock_rank, names), columns)]
+    clock = told if told is not None else _named_clock(columns, ranks) if dialect.names else _first_as_clock(columns)
+    channels, sources, unused = [], [], []
+    for each in columns:
+        if each.at in clock or not (each.cells or each.name):
             continue
         if wanted and dialect.names:
-            channels += [at] * any(name and each.endswith(plain(name)) for each in wanted)
-        elif (numeric[at] or not sample[at]) and not (
-            ranks[at] or at in counters + sources or _NOT_CHANNELS.fullmatch(plain(name))
-        ):
-            channels.append(at)
+            channels += [each.at] * any(each.name and name.endswith(each.name) for name in wanted)
+            continue
+        other = ranks[each.at] or each.is_source or (each.is_counter and dialect.width > 1)
+        if other or (each.cells and not each.is_numeric) or (dialect.names and _NOT_CHANNELS.fullmatch(each.name)):
+            unused.append(names[each.at] or str(each.at))
+            sources += [each.at] * each.is_source
         else:
-            unused.append(name)
-    whole = [all(cell.lstrip("-").isdigit() for cell in cells) for cells in sample]
-    types = {at: pa.large_string() if not numeric[at] else pa.int64() if whole[at] else pa.float64() for at in clock}
+            channels.append(each.at)
+    types = {at: _clock_type(columns[at]) for at in clock}
     types |= dict.fromkeys(channels, pa.float32()) | dict.fromkeys(sources, pa.large_string())
+    unsure = told is None and not dialect.names and bool(clock) and columns[0].is_numeric
     return Roles(clock, tuple(channels), tuple(sources), types, tuple(unused), unsure)
+
+
+def _named_clock(columns: list[_Seen], ranks: list[int]) -> tuple[int, ...]:
+    found = [each for each in columns if ranks[each.at] and each.cells and not each.is_counter]
+    found.sort(key=lambda each: (-ranks[each.at], not each.is_numeric, each.name))
+    apart = [each for word in ("date", "time") for each in found if each.name == word and not each.is_numeric]
+    return tuple(each.at for each in (apart if len(apart) == 2 and not found[0].is_numeric else found[:1]))
+
+
+def _first_as_clock(columns: list[_Seen]) -> tuple[int, ...]:
+    first, *others = columns
+    may_be = first.is_numeric and not first.is_counter and any(each.is_numeric for each in others)
+    return (0,) if may_be or any(map(_DATE_OR_TIME.search, first.cells)) else ()
+
+
+def _clock_type(column: _Seen) -> pa.DataType:
+    return pa.large_string() if not column.is_numeric else pa.int64() if column.is_whole else pa.float64()
