@@ -66,6 +66,7 @@ def test_kernels_stay_in_bounds(tmp_path):
         "plan/test_promises.py",
         "plan/test_kernels.py",
         "features",
+        "read/test_text.py",
         "read/test_tfrecord.py",
         "read/test_traces.py",
     ]

@@ -35,7 +35,6 @@ def killed(folder):
         dist.barrier()  # would hang if the ranks had different numbers of steps
         if step == 6 and not resumed:
             os.kill(os.getpid(), signal.SIGKILL)
-    dist.destroy_process_group()
 
 
 def lightning_model(note):
@@ -121,3 +120,5 @@ def hugging_face(folder, packed=True, resume=False, note=None):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](Path(sys.argv[2]))
+    dist.barrier()
+    os._exit(0)  # gloo's threads now and then abort the interpreter as it shuts down

@@ -17,7 +17,8 @@ from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.vocab import Vocab
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
-from lengthwise.read.tokenize import Tokenizer, TokenOptions, label_ids, labels_of, token_options
+from lengthwise.read.tokenize import Tokenizer, TokenOptions, token_options
+from lengthwise.read.vocabs import label_ids, labels_of
 
 
 class ObjectOptions(RunOptions, TokenOptions, total=False):

@@ -17,7 +17,8 @@ from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.table.table import SUFFIXES, Block, Table, TableOptions, table_options
-from lengthwise.read.tokenize import Tokenizer, TokenOptions, Where, label_ids, labels_of, token_options
+from lengthwise.read.tokenize import Tokenizer, TokenOptions, token_options
+from lengthwise.read.vocabs import Where, label_ids, labels_of
 
 Column = str | int
 

@@ -5,26 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise, repeat
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.base.checks import brief, optional, take_options
+from lengthwise.base.checks import brief, take_options
+from lengthwise.base.jit import kernel
 from lengthwise.dataset import arrays
-from lengthwise.dataset.dataset import Dataset
 from lengthwise.dataset.rows import from_values
 from lengthwise.dataset.vocab import Vocab
-
-Where = Callable[[int], str]  # from a row to its place in the input, for messages
-
-_SPECIAL_NAMES = {
-    "pad": ("<pad>", "[PAD]", "<|pad|>"),
-    "bos": ("<s>", "<bos>", "[BOS]", "[CLS]", "<|begin_of_text|>", "<|startoftext|>"),
-    "eos": ("</s>", "<eos>", "[EOS]", "[SEP]", "<|end_of_text|>", "<|endoftext|>"),
-}
+from lengthwise.read.vocabs import Where, as_vocab, from_hugging_face
 
 
 class TokenOptions(TypedDict, total=False):
@@ -34,27 +26,6 @@ class TokenOptions(TypedDict, total=False):
 
 def token_options(options: dict[str, Any]) -> TokenOptions:
     return take_options(options, TokenOptions)
-
-
-def as_vocab(given: Any, labels: bool = False) -> Vocab:
-    """From a vocabulary, a dataset that has one, a saved file, or a list of class names."""
-    if isinstance(given, Dataset):
-        vocabs = [
-            each.vocab for each in given.by_name.values() if each.vocab and (each.vocab.kind == "label") == labels
-        ]
-        if not vocabs:
-            raise ValueError(f"{given} has no vocabulary of {'labels' if labels else 'text'} to reuse.")
-        return vocabs[0]
-    if labels and isinstance(given, list | tuple):
-        return Vocab("label", tuple(dict.fromkeys(given)))
-    return given if isinstance(given, Vocab) else Vocab.load(given)
-
-
-def labels_of(label_vocab: Any, vocab: Any) -> Any:
-    """A dataset that is given for its vocabulary lends that of its labels too."""
-    lends = isinstance(vocab, Dataset) and any(c.vocab and c.vocab.kind == "label" for c in vocab.by_name.values())
-    chosen = vocab if label_vocab is None and lends else label_vocab
-    return None if chosen is None else as_vocab(chosen, labels=True)
 
 
 @dataclass(frozen=True)
@@ -72,7 +43,7 @@ class Tokenizer:
         elif tokenizer in ("byte", "bytes"):
             made = Vocab.build("byte", map(chr, range(256)), normalize)
         elif isinstance(tokenizer, str | PathLike) or hasattr(tokenizer, "get_vocab"):
-            made = _from_hugging_face(tokenizer, options.get("normalize"))
+            made = from_hugging_face(tokenizer, options.get("normalize"))
         elif callable(tokenizer):
             made, function = Vocab.build("token", (), normalize, options.get("unknown", False)), tokenizer
         else:
@@ -105,17 +76,11 @@ class Tokenizer:
 
     def _chars(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         data, offsets = arrays.bytes_of(texts)
-        points = data
-        if len(data) and data.max() > 127:
-            text = str(data.data, "utf-8")
-            offsets = arrays.starts_of(arrays.to_numpy(pc.utf8_length(texts)))
-            try:
-                points = np.frombuffer(text.encode("latin-1"), np.uint8)
-            except UnicodeEncodeError:
-                points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-        used = _present(points)
-        ids, vocab = self._look_up(list(map(chr, used.tolist())), used, points, offsets, where)
-        return ids, offsets, vocab
+        room = 1 << (11 if data.max(initial=0) < 0xE0 else 21)  # the bits in two bytes of UTF-8, and in four
+        points, ends, seen = np.empty(len(data), np.int32), np.zeros_like(offsets), np.zeros(room, bool)
+        used = np.flatnonzero(seen[: _code_points(data, offsets, points, ends, seen) + 1])
+        ids, vocab = self._look_up(list(map(chr, used.tolist())), used, points[: ends[-1]], ends, where)
+        return ids, ends, vocab
 
     def _look_up(
         self, tokens: list[str], used: np.ndarray, codes: np.ndarray, offsets: np.ndarray, where: Where
@@ -134,11 +99,10 @@ class Tokenizer:
                 f"{where(int(np.searchsorted(offsets, at, 'right')) - 1)}: {brief(token)}{point} is not in the "
                 "vocabulary. Pass unknown=True (--unknown) to give such tokens one shared id."
             )
-        table = np.zeros(max(used.max(initial=0) + 1, 256), vocab.dtype)
+        table, ids = np.zeros(used.max(initial=0) + 1, vocab.dtype), np.empty(len(codes), vocab.dtype)
         table[used] = found
-        if codes.itemsize == table.itemsize == 1:
-            return np.frombuffer(codes.tobytes().translate(table[:256].data), np.uint8), vocab
-        return table[codes], vocab
+        _take(table, codes, ids)
+        return ids, vocab
 
     def _bytes(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         data, offsets = arrays.bytes_of(texts)
@@ -173,14 +137,28 @@ class Tokenizer:
         return ids, offsets, vocab
 
 
-def _present(points: np.ndarray) -> np.ndarray:
-    """The distinct code points, sorted."""
-    if points.itemsize > 1:
-        return np.flatnonzero(np.bincount(points))
-    # The start has nearly all of them, and `translate` strikes those from the rest far quicker than counting.
-    common = np.flatnonzero(np.bincount(points[:4096])).astype(np.uint8)
-    rare = np.frombuffer(points.tobytes().translate(None, common.data), np.uint8)
-    return np.flatnonzero(np.bincount(np.append(common, rare)))
+@kernel
+def _code_points(data: np.ndarray, offsets: np.ndarray, points: np.ndarray, ends: np.ndarray, seen: np.ndarray) -> int:
+    """Decode rows of UTF-8, and mark the code points that occur. Returns a bound on the largest."""
+    one, count, bound = np.uint64(1), np.uint64(0), np.int64(0)
+    for row in range(len(offsets) - 1):
+        at, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        while at < stop:
+            point, at = np.int64(data[at]), at + one
+            if point >= 0xC0:
+                more = 1 + (point >= 0xE0) + (point >= 0xF0)
+                point &= 0x3F >> more
+                for _ in range(min(int(more), int(np.int64(stop - at)))):
+                    point, at = point << 6 | data[at] & 0x3F, at + one
+            points[count], seen[np.uint64(point)], count, bound = point, True, count + one, bound | point
+        ends[row + 1] = count
+    return int(bound)
+
+
+@kernel
+def _take(table: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    for at in range(len(codes)):
+        out[at] = table[np.uint32(codes[at])]
 
 
 def _normalized(texts: pa.Array, form: Any) -> pa.Array:
@@ -193,49 +171,3 @@ def _normalized(texts: pa.Array, form: Any) -> pa.Array:
         return texts
     offsets = arrays.starts_of(arrays.to_numpy(pc.utf8_length(texts)))
     return arrays.strings([unicodedata.normalize(form, text[a:b]) for a, b in pairwise(offsets.tolist())])
-
-
-def _from_hugging_face(source: Any, normalize: str | None) -> Vocab:
-    """From a tokenizer object, a tokenizer.json, or a model's name."""
-    library = optional("tokenizers", "tokenizers")
-    try:
-        if not isinstance(source, str | PathLike):
-            tokenizer = library.Tokenizer.from_str(getattr(source, "backend_tokenizer", source).to_str())
-        elif (path := Path(source)).exists():
-            tokenizer = library.Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
-        elif "/" in str(source) and path.suffix != ".json":
-            tokenizer = library.Tokenizer.from_pretrained(str(source))
-        else:
-            raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
-    except Exception as error:  # the library raises nothing narrower
-        raise ValueError(f"Cannot use the tokenizer {brief(source)}: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    ids = tokenizer.get_vocab()
-    tokens = [""] * (max(ids.values()) + 1)
-    for token, id in ids.items():
-        tokens[id] = token
-    special = {}
-    for role, names in _SPECIAL_NAMES.items():
-        told = getattr(source, f"{role}_token_id", None)
-        special[role] = told if told is not None else next((ids[name] for name in names if name in ids), None)
-    pad, bos, eos = (special["eos"] if id is None else id for id in special.values())
-    return Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer.to_str())
-
-
-def label_ids(labels: Sequence[Any], vocab: Any, where: Where) -> tuple[np.ndarray, Vocab]:
-    """The ids of class names, in a given vocabulary or in a new, sorted one."""
-    labels = [unicodedata.normalize("NFC", label) if isinstance(label, str) else label for label in labels]
-    for row, label in enumerate(labels):
-        if not isinstance(label, str | int):
-            raise ValueError(f"{where(row)}: the label is {brief(label)}. It must be text or a whole number.")
-    if len({isinstance(label, str) for label in labels}) > 1:
-        labels = list(map(str, labels))
-    vocab = Vocab.build("label", labels) if vocab is None else as_vocab(vocab, labels=True)
-    if vocab.kind != "label":
-        raise ValueError(f"Labels need a label vocabulary, not one of kind {vocab.kind!r}.")
-    known = {str(label): id for label, id in vocab.ids.items()}  # 3 in JSON is "3" in CSV
-    ids = np.array([known.get(str(label), -1) for label in labels], np.int64)
-    for row in np.flatnonzero(ids < 0)[:1]:
-        raise ValueError(f"{where(row)}: the label {brief(labels[row])} is not among {brief(list(vocab.tokens), 300)}.")
-    return ids, vocab

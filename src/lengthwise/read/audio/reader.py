@@ -22,7 +22,8 @@ from lengthwise.read.paths import Found, Pattern
 from lengthwise.read.runner import run
 from lengthwise.read.table.table import table_options
 from lengthwise.read.text import TextOptions
-from lengthwise.read.tokenize import Tokenizer, label_ids, labels_of, token_options
+from lengthwise.read.tokenize import Tokenizer, token_options
+from lengthwise.read.vocabs import label_ids, labels_of
 from lengthwise.signal.logmel import LogMel
 
 _TASK_BYTES = 1 << 20  # of audio files

@@ -18,11 +18,11 @@ from lengthwise.read.paths import Pattern
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.table.dialect import plain
 from lengthwise.read.table.table import TableOptions, table_options
-from lengthwise.read.tokenize import label_ids
 from lengthwise.read.traces import align, cambridge, clock, uea
 from lengthwise.read.traces.recordings import Recording, recordings_in
 from lengthwise.read.traces.stream import Stream
 from lengthwise.read.traces.tables import Parsed, TableReader
+from lengthwise.read.vocabs import label_ids
 
 _TASK_BYTES = 1 << 20
 
