@@ -7,13 +7,12 @@ import subprocess
 import sys
 from collections import deque
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 import pyarrow as pa
 
 only, plain_malloc = "", False
-_SECONDS = 0.6  # for each contestant
+_SECONDS = 0.3  # for each contestant
 
 
 def keep_freed_memory():
@@ -78,7 +77,7 @@ def _shown(seconds):
 
 
 def race(name, ours, peers=None, targets=None, per=1):
-    """Print the median time of each, over `per`. `targets` maps a peer to the ratio that we aim for.
+    """Print the best time of each, over `per`. `targets` maps a peer to the ratio that we aim for.
 
     A peer may be a list of settings, of which the fastest counts, or (function, per) if it does less work.
     """
@@ -95,9 +94,10 @@ def race(name, ours, peers=None, targets=None, per=1):
     times = [[] for _ in entries]
     for turn in range(1, 4):  # in turns, so that a slow spell of the machine hits all alike
         for found, (_, function, _) in zip(times, entries):
+            os.sync()  # or one that syncs its files would wait for those of one that does not
             while (len(found) < turn and sum(found) < 2) or sum(found) < _SECONDS * turn / 3:
                 found.append(_timed(function))
-    seconds = [median(found) / count for found, (*_, count) in zip(times, entries)]
+    seconds = [min(found) / count for found, (*_, count) in zip(times, entries)]
     print(f"{name}: {_shown(seconds[0])}, peak {peak_bytes(ours) / 1e6:.0f} MB")
     for peer in peers or {}:
         best = min((at for at, entry in enumerate(entries) if entry[0] == peer), key=seconds.__getitem__)

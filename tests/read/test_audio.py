@@ -174,12 +174,16 @@ def test_limits(sound):
 @linux_only
 def test_a_killed_run_carries_on(write, sound, tmp_path):
     code = """
-import os, sys, lengthwise as lw
+import glob, os, sys, time, lengthwise as lw
 from lengthwise.read.audio import reader
 decode, count = reader.decode, []
 def counted(*args):
     count.append(1)
-    return os.kill(os.getpid(), 9) if len(count) == int(sys.argv[3]) else decode(*args)
+    if len(count) == int(sys.argv[3]):
+        while len(glob.glob(sys.argv[2] + "/.partial/*.json")) < 3:  # shards are written in the background
+            time.sleep(0.01)
+        os.kill(os.getpid(), 9)
+    return decode(*args)
 reader.decode = counted
 lw.read_audio(sys.argv[1], sample_rate=int(sys.argv[4]), out=sys.argv[2], shard_bytes=1, workers=1, overwrite=True)
 print(len(count))

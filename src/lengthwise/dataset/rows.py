@@ -1,9 +1,6 @@
 """Turn Python values into columns."""
 
-from array import array as Buffer
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -91,11 +88,6 @@ def from_values(values: list[Any], name: str, first_row: int = 0) -> pa.Array:
             arrays = [np.asarray(value) for value in values]
             if all(dtype.kind in "biuf" for dtype in {array.dtype for array in arrays}):
                 return _from_arrays(arrays, name, first_row)
-        if type(head) is int:  # token ids, the usual case
-            with suppress(TypeError, OverflowError):
-                flat = Buffer("q")
-                deque(map(flat.fromlist, values), maxlen=0)
-                return sequences(np.frombuffer(flat, np.int64), starts_of(list(map(len, values))))
         array = pa.array(values)
     except (pa.ArrowException, OverflowError) as error:
         first = next((type(value) for value in values if value is not None), None)

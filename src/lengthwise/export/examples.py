@@ -34,11 +34,11 @@ def records_of(piece: Dataset, as_frames: bool, first: bool) -> np.ndarray:
     sections: dict[int, list[Messages]] = {FEATURES: [], FEATURE_LISTS: [], EXACT: []}
     specs = {name: spec_of(name, column) for name, column in piece.by_name.items()}
     for name, column in piece.by_name.items():
-        values, rows, frames = _flatten(arrays.whole_array(column.data), math.prod(column.shape))
+        values, rows, edges, steps = _flatten(arrays.whole_array(column.data), width := math.prod(column.shape))
         entry = [tag(1), field(1, name.encode()) + tag(2)]
         if specs[name].shape is None or RAGGED in column.settings or (as_frames and column.is_sequence):
-            data, ends = _features(values, frames[0], [tag(1)])
-            sections[FEATURE_LISTS].append(nested((data, ends[frames[1]]), entry))
+            data, ends = _features(values, np.arange(0, len(values) + 1, width) if edges is None else edges, [tag(1)])
+            sections[FEATURE_LISTS].append(nested((data, ends[steps]), entry))
         else:
             sections[FEATURES].append(_features(values, rows, entry))
         if values.type == pa.float64():  # TFRecord has only float32, so the exact bytes go along
@@ -57,17 +57,17 @@ def records_of(piece: Dataset, as_frames: bool, first: bool) -> np.ndarray:
     return out
 
 
-def _flatten(array: pa.Array, width: int) -> tuple[pa.Array, np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """All values; where each row starts among them; where each step does, and each row among the steps."""
+def _flatten(array: pa.Array, width: int) -> tuple[pa.Array, np.ndarray, np.ndarray | None, np.ndarray]:
+    """All values; where each row starts among them; where each step does, if they differ; each row among the steps."""
     if pa.types.is_large_list(array.type):
         steps, rows = arrays.steps_of(array)
     else:
         steps, rows = array.drop_null(), arrays.starts_of(arrays.to_numpy(array.is_valid()))
     if pa.types.is_large_list(steps.type):
         values, edges = arrays.steps_of(steps)
-        return values, edges[rows], (edges, rows)
+        return values, edges[rows], edges, rows
     values = arrays.from_numpy(arrays.to_numpy(steps).ravel()) if pa.types.is_fixed_size_list(steps.type) else steps
-    return values, rows * width, (np.arange(0, len(values) + 1, width), rows)
+    return values, rows * width, None, rows
 
 
 def _features(values: pa.Array, offsets: np.ndarray, heads: list[bytes]) -> Messages:
@@ -78,7 +78,7 @@ def _features(values: pa.Array, offsets: np.ndarray, heads: list[bytes]) -> Mess
         return nested((floats, offsets * 4), [*heads, tag(FLOATS), tag(1)], skip_empty=True)
     if arrays.is_number(values.type):
         return nested(
-            varints(arrays.to_numpy(values).astype(np.int64), offsets),
+            varints(arrays.to_numpy(values).astype(np.int64, copy=False), offsets),
             [*heads, tag(INTS), tag(1)],
             skip_empty=True,
         )

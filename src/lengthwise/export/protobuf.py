@@ -67,7 +67,15 @@ def _varints(values: np.ndarray, offsets: np.ndarray, out: np.ndarray, ends: np.
     at = 0
     for row in range(len(offsets) - 1):
         for value in values[offsets[row] : offsets[row + 1]]:
-            at = _put(out, at, value)
+            if value < 1 << 21:  # token ids take one to three bytes at random, so those go without a branch
+                small, place = np.int64(value), np.uint64(at)
+                second, third = small >= 1 << 7, small >= 1 << 14
+                out[place] = small & 127 | second << 7
+                out[place + np.uint64(1)] = small >> 7 & 127 | third << 7
+                out[place + np.uint64(2)] = small >> 14
+                at += 1 + int(second) + int(third)
+            else:
+                at = _put(out, at, value)
         ends[row + 1] = at
 
 

@@ -73,18 +73,33 @@ def cut_buckets(
                 last = last if at < last else at + 1 if len(u) else _end_of_run(t, at, t[at])
                 mates, pool = min(cap, count) - 1.0, last - first
                 padding = count * (top_t * top_u if lattice else top_t + top_u) - real
-                repeats = mates * (per_mate + mates * per_pair) * (_ALONE if pool < 2 * cap else 1)
-                cost = padding / count + repeats / pool
+                cost = padding / count + _repeats(mates, pool, per_mate, per_pair)
                 if cost <= least:
                     best, least = (at + 1, cap, top_t, top_u, pool), cost
                 elif count > 2 * (best[0] - start):
                     break
         buckets.append(best)
         start = best[0]
+    # The last bucket is whatever was left over, and its short rows make the most pairs: it may do better merged.
+    if len(buckets) > 1 and not len(u):
+        (middle, cap, top, _, pool), (end, last_cap, last_top, _, last_pool) = buckets[-2], buckets[-1]
+        before = buckets[-3][0] if len(buckets) > 2 else 0
+        apart = (middle - before) * _repeats(cap - 1.0, pool, per_mate, per_pair)
+        apart += (end - middle) * _repeats(min(last_cap, end - middle) - 1.0, last_pool, per_mate, per_pair)
+        pool = max(pool, end - before)
+        if (end - middle) * (top - last_top) + (end - before) * _repeats(cap - 1.0, pool, per_mate, per_pair) < apart:
+            buckets.pop()
+            buckets[-1] = end, cap, top, 0, pool
     out = np.empty((len(buckets), 5), np.int64)
     for at, bucket in enumerate(buckets):
         out[at, 0], out[at, 1], out[at, 2], out[at, 3], out[at, 4] = bucket
     return out
+
+
+@inline
+def _repeats(mates: float, pool: int, per_mate: float, per_pair: float) -> float:
+    """The price, for one item, of meeting its batch mates again."""
+    return mates * (per_mate + mates * per_pair) * (_ALONE if pool < 2 * (mates + 1) else 1) / pool
 
 
 @inline

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -54,7 +55,8 @@ def writing(
             origin = str(path if remote else folder.resolve())
             writer = Writer(folder, shard_bytes, keys, origin, remote, overwrite)
             try:
-                yield writer
+                with writer.background:
+                    yield writer
             except BaseException:
                 if not (keys and writer.done):
                     shutil.rmtree(folder / _STAGE, ignore_errors=True)
@@ -94,8 +96,11 @@ class Writer:
         self._notes: list[Path] = []  # the manifest of each waiting shard
         self._forms: dict[str, merge.Form] = {}
         self.done = 0  # the pieces that are in shards
+        self.background = ThreadPoolExecutor(1, thread_name_prefix="lengthwise")  # writes while the next is read
+        self._writing: Future[None] | None = None
         self._stage.mkdir(exist_ok=True)
         self._recover()
+        self._begun = len(self._notes)  # shards
 
     def _note(self, pieces: int) -> Path:
         digest = hashlib.sha256(repr(self._keys[self.done : self.done + pieces]).encode()).hexdigest()
@@ -131,13 +136,18 @@ class Writer:
         self._pieces.append(piece)
         self._bytes += sum(column.data.nbytes for column in piece.by_name.values())
         # Shards grow slowly with the store, because a process can only map some 65,000 files.
-        if piece.columns and self._bytes >= self._shard_bytes * min(1 + len(self._notes) // 1024, 16):
-            self._flush()
+        if piece.columns and self._bytes >= self._shard_bytes * min(1 + self._begun // 1024, 16):
+            self._wait()
+            self._writing = self.background.submit(self._flush, self._pieces)
+            self._pieces, self._bytes, self._begun = [], 0, self._begun + 1
 
-    def _flush(self) -> None:
-        pieces = len(self._pieces)
-        joined = join(self._pieces)
-        self._pieces, self._bytes = [], 0
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _flush(self, waiting: list[Dataset]) -> None:
+        pieces, joined = len(waiting), join(waiting)
+        waiting.clear()
         if not joined.columns:  # only notes of what was left out
             none = {name: (pa.nulls(0, form.type), form.vocab, form.settings) for name, form in self._forms.items()}
             joined = of_arrays(none, joined.left_out, joined.skipped)
@@ -148,8 +158,9 @@ class Writer:
         self._accept(joined, pieces)
 
     def publish(self) -> Dataset:
+        self._wait()
         if self._pieces or not self._notes:
-            self._flush()
+            self._flush(self._pieces)
         left_out: Counter[str] = Counter()
         manifest = Manifest(self._forms, [], left_out)
         for note in self._notes:

@@ -58,7 +58,7 @@ def _specs_at(block: Records, record: int) -> dict[str, schema.Spec] | None:
 
 def is_ours(path: Path) -> bool:
     with suppress(ValueError):
-        first = next(blocks_of(path), None)
+        first = next(blocks_of(path, 1 << 16), None)
         return first is None or _specs_at(first, 0) is not None
     return False
 

@@ -63,13 +63,16 @@ def _unpacker(path: Path) -> files.Unpacker:
     return lambda raw: raw
 
 
-def blocks_of(path: Path) -> Iterator[Records]:
+def blocks_of(path: Path, chunk: int | None = None) -> Iterator[Records]:
     """Raises where the framing breaks, since nothing after that can be found."""
     with closing(files.Unpacked(path, _unpacker(path))) as file:
         data, offset, needed = np.empty(0, np.uint8), 0, 0
         while True:
             # A record's stated length is believed only as far as the data has come.
-            held, data = data, np.empty(len(data) + max(_CHUNK_BYTES, min(needed - len(data), 3 * len(data))), np.uint8)
+            held, data = (
+                data,
+                np.empty(len(data) + max(chunk or _CHUNK_BYTES, min(needed - len(data), 3 * len(data))), np.uint8),
+            )
             data[: len(held)] = held
             if not (count := file.readinto(data[len(held) :].data)):
                 break
