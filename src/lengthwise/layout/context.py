@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from lengthwise.base.checks import whole
-from lengthwise.base.jit import kernel, pointer
+from lengthwise.base.jit import kernel, pointer, prefetch
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.layout.base import IGNORE, Batch, Filler, Frame, Layout, special_id, token_column
@@ -86,6 +86,9 @@ def _cut_contexts(
     targets: np.ndarray,
 ) -> None:
     size = inputs.shape[1]
+    for b in range(len(rows)):  # these misses overlap here, and would not in the loop below
+        prefetch(addresses[np.uint64(rows[b])] + places[b] * like.itemsize)
+        prefetch(np.int64(lengths.ctypes.data) + rows[b] * lengths.itemsize)
     for b in range(len(rows)):
         row, place = np.uint64(rows[b]), places[b]
         tokens = numba.carray(pointer(addresses[row]), lengths[row], like.dtype)

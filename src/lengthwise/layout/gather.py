@@ -83,6 +83,7 @@ def pick(
         row = np.uint64(rows[at])
         size = lengths[row] + extra
         starts[at], sizes[at], longest = addresses[row], size, max(longest, size)
+        prefetch(addresses[row])  # these misses overlap here, and would not in the loop that copies
     for at in range(len(rows), len(sizes)):
         starts[at], sizes[at] = 0, 0
     return longest
