@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lengthwise.store.manifest import SHARD_NAME, Manifest
+from lengthwise.store.manifest import NAME, SHARD_NAME, Manifest
 
 LOCK = ".lock"
 
@@ -26,6 +26,10 @@ def locked(folder: Path, wait: bool) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def read_manifest(folder: Path) -> bytes | None:
+    return (folder / NAME).read_bytes() if (folder / NAME).is_file() else None
 
 
 def remove_if_unused(folder: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from lengthwise.base.checks import cores
 from lengthwise.base.threads import on_threads
 from lengthwise.dataset.dataset import Dataset
-from lengthwise.store.folder import locked, remove_unlisted
+from lengthwise.store.folder import locked, read_manifest, remove_unlisted
 from lengthwise.store.manifest import NAME, Manifest
 from lengthwise.store.remote import Remote, is_url
 from lengthwise.store.shards import check_sum, open_shards
@@ -45,8 +45,7 @@ def _open(path: str | PathLike[str]) -> tuple[Dataset, Path, Manifest]:
 
 def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
     where = remote.name if remote else folder
-    local = None if remote or not (folder / NAME).is_file() else (folder / NAME).read_bytes()
-    data = remote.read_manifest() if remote else local
+    data = remote.read_manifest() if remote else read_manifest(folder)
     if data is None:
         raise FileNotFoundError(f"There is no store at {where}: it has no {NAME}. `lengthwise prepare` makes one.")
     return Manifest.decode(data, where)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from lengthwise.base.checks import whole
 from lengthwise.dataset import merge
 from lengthwise.dataset.dataset import Dataset, join, of_arrays
-from lengthwise.store.folder import LOCK, locked, remove_if_unused, remove_unlisted
+from lengthwise.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted
 from lengthwise.store.manifest import NAME, Manifest, check_replaceable, write_whole
 from lengthwise.store.reader import opened
 from lengthwise.store.remote import Remote, is_url
@@ -71,7 +71,7 @@ def _check(folder: Path, remote: Remote | None, overwrite: bool) -> None:
         remote.check_replaceable(overwrite)
     elif folder.is_dir():
         names = [path.name for path in folder.iterdir() if path.name not in (LOCK, _STAGE, ".DS_Store")]
-        check_replaceable(folder, names, (folder / NAME).read_bytes() if (folder / NAME).is_file() else None, overwrite)
+        check_replaceable(folder, names, read_manifest(folder), overwrite)
     elif folder.exists():
         raise FileExistsError(f"{folder} is a file, and a store is a folder. Choose another path.")
 
