@@ -23,9 +23,7 @@ app.add_typer(prepare, name="prepare")
 
 
 @app.command()
-def demo(
-    file: Annotated[Path | None, Argument(help="One item per line; by default Unicode's names.")] = None,
-) -> None:
+def demo(file: Annotated[Path | None, Argument(help="One item per line; by default Unicode's names.")] = None) -> None:
     """Run a text file through a store and one epoch, and show the padding saved and the speed."""
     s.say(run_demo(file))
 
@@ -56,13 +54,7 @@ def plan(
     dataset = reader.load(store)
     columns = column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
     choices = compare.compare(
-        dataset,
-        columns,
-        max_tokens or [],
-        batch_size or [],
-        rank=0,
-        world_size=world_size,
-        max_shapes=max_shapes,
+        dataset, columns, max_tokens or [], batch_size or [], rank=0, world_size=world_size, max_shapes=max_shapes
     )
     s.say(compare.as_table(choices))
     if plot is not None:

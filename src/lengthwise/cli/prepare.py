@@ -58,8 +58,7 @@ def text(
     options = dict(locals())
     columns = list(map(s.name_or_position, column or ())) or [None]
     _prepare(
-        read_text,
-        options | {"column": columns if columns[1:] else columns[0], "label": s.name_or_position(label)},
+        read_text, options | {"column": columns if columns[1:] else columns[0], "label": s.name_or_position(label)}
     )
 
 

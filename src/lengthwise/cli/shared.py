@@ -30,9 +30,7 @@ def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     for line in lines:
         print(
-            printable(line).encode(stream.encoding, "backslashreplace").decode(stream.encoding),
-            file=stream,
-            flush=True,
+            printable(line).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True
         )
 
 

@@ -33,10 +33,7 @@ class Dataset:
     writers: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(
-        self,
-        columns: Mapping[str, Column],
-        left_out: Mapping[str, int] | None = None,
-        skipped: Sequence[str] = (),
+        self, columns: Mapping[str, Column], left_out: Mapping[str, int] | None = None, skipped: Sequence[str] = ()
     ) -> None:
         self.by_name = dict(columns)
         self._count = len(next(iter(columns.values()), ()))

@@ -34,15 +34,7 @@ def nested(messages: Messages, heads: list[bytes], skip_empty: bool = False) -> 
     joined = np.frombuffer(b"".join(heads), np.uint8)
     out = np.empty(offsets[-1] - offsets[0] + (len(offsets) - 1) * (len(joined) + 10 * len(heads)), np.uint8)
     ends = np.zeros(len(offsets), np.int64)
-    _nest(
-        np.int64(data.ctypes.data),
-        offsets,
-        joined,
-        arrays.starts_of(list(map(len, heads))),
-        skip_empty,
-        out,
-        ends,
-    )
+    _nest(np.int64(data.ctypes.data), offsets, joined, arrays.starts_of(list(map(len, heads))), skip_empty, out, ends)
     return out[: ends[-1]], ends
 
 

@@ -12,11 +12,7 @@ from lengthwise.plan.orders import Batches
 
 
 def tf_dataset(
-    passes: Callable[[], Iterator[Batch]],
-    maker: Maker,
-    plan: Batches,
-    steps: int,
-    select: Callable[..., Any] | None,
+    passes: Callable[[], Iterator[Batch]], maker: Maker, plan: Batches, steps: int, select: Callable[..., Any] | None
 ) -> Any:
     tf = optional("tensorflow")
     usual = maker.of_epoch(0, plan, np.empty)(plan.table[0, 0].tolist())

@@ -43,10 +43,7 @@ class _Positions(Filler):
         self._size, self._like = layout.size, np.empty(0, column.dtype)
         self._parts = Parts(column.lengths + 1)
         items = Items(
-            self._parts.count,
-            layout.size,
-            step_bytes=column.step_bytes / layout.size,
-            name="A context".format,
+            self._parts.count, layout.size, step_bytes=column.step_bytes / layout.size, name="A context".format
         )
         super().__init__(items, [column])
 
@@ -62,13 +59,7 @@ class _Positions(Filler):
         count, column = frame.rows or len(items), self._column
         inputs, targets = frame.empty((count, self._size), _INT64), frame.empty((count,), _INT64)
         _cut_contexts(
-            column.addresses,
-            column.lengths,
-            *self._parts.find(items),
-            self._like,
-            *self._ids,
-            inputs,
-            targets,
+            column.addresses, column.lengths, *self._parts.find(items), self._like, *self._ids, inputs, targets
         )
         return {"inputs": inputs, "targets": targets}
 

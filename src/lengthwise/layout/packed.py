@@ -119,14 +119,7 @@ class _Pieces(Filler):
 
 @kernel
 def _lay_packs(
-    pieces: Any,
-    prompts: Any,
-    bodies: Any,
-    special: Any,
-    items: np.ndarray,
-    packs: np.ndarray,
-    out: Any,
-    length: int,
+    pieces: Any, prompts: Any, bodies: Any, special: Any, items: np.ndarray, packs: np.ndarray, out: Any, length: int
 ) -> int:
     """Fill the flattened batch. Padding is a sequence of its own. Returns the number of edges."""
     (rows, starts, sizes), (heads, head_lengths, has_head, masked), (addresses, lengths, like) = (

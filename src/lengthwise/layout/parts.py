@@ -36,12 +36,7 @@ def _mark(counts: np.ndarray, index: np.ndarray, firsts: np.ndarray, used: np.nd
 
 @kernel
 def _find(
-    index: np.ndarray,
-    firsts: np.ndarray,
-    used: np.ndarray,
-    items: np.ndarray,
-    rows: np.ndarray,
-    numbers: np.ndarray,
+    index: np.ndarray, firsts: np.ndarray, used: np.ndarray, items: np.ndarray, rows: np.ndarray, numbers: np.ndarray
 ) -> None:
     for at in range(len(items)):
         item = np.uint64(items[at])

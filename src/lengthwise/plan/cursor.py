@@ -83,10 +83,7 @@ class Cursor:
 
     def state(self, job: dict[str, Any]) -> dict[str, Any]:
         position = self._position
-        return position._asdict() | {
-            "earlier": [list(each) for each in position.earlier],
-            "job": dict(job),
-        }
+        return position._asdict() | {"earlier": [list(each) for each in position.earlier], "job": dict(job)}
 
     def load(self, state: Mapping[str, Any], now: dict[str, Any]) -> None:
         try:

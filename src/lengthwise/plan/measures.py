@@ -87,10 +87,7 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
     fixed = items.pack or isinstance(items.lengths, int)
     t = np.full(len(table), items.pack or items.lengths) if fixed else widths(items.lengths)  # type: ignore[arg-type]
     if planner.shapes:
-        rows, t = (
-            np.array([planner.shapes[width] for width in table[:, T].tolist()]),
-            t if fixed else table[:, T],
-        )
+        rows, t = (np.array([planner.shapes[width] for width in table[:, T].tolist()]), t if fixed else table[:, T])
     u = np.ones_like(t) if items.second is None else widths(items.second)
     second = np.ones(len(real)) if items.second is None else items.second[chosen]
     cells = rows * t.astype(np.float64)

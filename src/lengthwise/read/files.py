@@ -57,13 +57,7 @@ def walk(folder: Path) -> list[str]:
                 continue
             if entry.is_dir():
                 visit(entry.path, (*above, real))
-            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in (
-                "",
-                ".txt",
-                ".md",
-                ".rst",
-                ".cff",
-            ):
+            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in ("", ".txt", ".md", ".rst", ".cff"):
                 found.append(entry.path)
 
     visit(str(folder), ())

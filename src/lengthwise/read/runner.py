@@ -81,12 +81,7 @@ def _bar(shown: bool, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-    )
+    columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
     console = Console(stderr=True)
     quiet = not (console.is_terminal or console.is_jupyter)
     with progress.Progress(*columns, console=console, transient=True, disable=quiet) as bar:

@@ -48,10 +48,7 @@ def read_text(
     """
     settings: dict[str, Any] = dict(options)
     layout = table_options(settings)
-    limits = (
-        whole("min_length", min_length, 0),
-        None if max_length is None else whole("max_length", max_length),
-    )
+    limits = (whole("min_length", min_length, 0), None if max_length is None else whole("max_length", max_length))
     read = partial(
         _read, Tokenizer.of(tokenizer, vocab, **token_options(settings)), labels_of(label_vocab, vocab), *limits
     )

@@ -64,12 +64,7 @@ class Tokenizer:
         """The ids of each column, and the vocabulary that they share (none, if a function gave ids)."""
         count = len(columns[0])
         texts = _normalized(columns[0] if len(columns) == 1 else pa.concat_arrays(columns), self.vocab.normalize)
-        encode = {
-            "char": self._chars,
-            "byte": self._bytes,
-            "token": self._tokens,
-            "huggingface": self._subwords,
-        }
+        encode = {"char": self._chars, "byte": self._bytes, "token": self._tokens, "huggingface": self._subwords}
         ids, offsets, vocab = encode[self.vocab.kind](texts, lambda row: where(row % count))
         rows = arrays.sequences(ids, offsets)
         return [rows.slice(at * count, count) for at in range(len(columns))], vocab

@@ -24,19 +24,12 @@ class Choice(NamedTuple):
 
 
 def compare(
-    dataset: Dataset,
-    columns: Sequence[str],
-    max_tokens: Sequence[int],
-    batch_sizes: Sequence[int],
-    **options: Any,
+    dataset: Dataset, columns: Sequence[str], max_tokens: Sequence[int], batch_sizes: Sequence[int], **options: Any
 ) -> list[Choice]:
     """With no budget given, it takes those of about 32 rows a batch."""
     lengths = dataset.lengths(columns[0])
     if not max_tokens and not batch_sizes:
-        max_tokens, batch_sizes = (
-            [max(round(lengths.mean() * _USUAL_ROWS), int(lengths.max()), 1)],
-            [_USUAL_ROWS],
-        )
+        max_tokens, batch_sizes = ([max(round(lengths.mean() * _USUAL_ROWS), int(lengths.max()), 1)], [_USUAL_ROWS])
     orders: list[Order] = ["length", "shuffle", "sequential", Nearby()]
     choices = []
     for name, size in [("max_tokens", each) for each in max_tokens] + [("batch_size", each) for each in batch_sizes]:
@@ -74,12 +67,7 @@ def draw(choices: list[Choice], lengths: np.ndarray, column: str, path: str | Pa
             alpha=0.75,
             label=f"{each.order}, {each.budget}",
         )
-    right.set(
-        title="Top left is best",
-        xlabel="padding (%)",
-        ylabel="new batch mates next epoch (%)",
-        ylim=(-5, 105),
-    )
+    right.set(title="Top left is best", xlabel="padding (%)", ylabel="new batch mates next epoch (%)", ylim=(-5, 105))
     right.set_xlim(left=-1)
     right.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)

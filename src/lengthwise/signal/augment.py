@@ -50,13 +50,7 @@ class SpecAugment:
         else:
             fills = np.full(count, self.fill)
         bits = f"u{values.itemsize}"
-        _mask(
-            values.view(bits),
-            lengths.astype(np.int64),
-            bands,
-            stretches,
-            fills.astype(values.dtype).view(bits),
-        )
+        _mask(values.view(bits), lengths.astype(np.int64), bands, stretches, fills.astype(values.dtype).view(bits))
         return batch | {self.column: values}
 
 

@@ -87,11 +87,7 @@ class LogMel:
     def _tables(self) -> tuple[Any, ...]:
         bank = mel.filter_bank(self.style, self.n_mels, self.n_fft, self.sample_rate, self.f_min, self.f_max)
         bands, bins = np.nonzero(bank)
-        sparse = (
-            np.searchsorted(bands, np.arange(self.n_mels + 1)),
-            bins,
-            bank[bands, bins].astype(np.float32),
-        )
+        sparse = (np.searchsorted(bands, np.arange(self.n_mels + 1)), bins, bank[bands, bins].astype(np.float32))
         return (mel.window(self.window, self.win_length) * self.gain).astype(np.float32), sparse
 
     def __call__(self, samples: Any) -> np.ndarray:
@@ -164,12 +160,7 @@ def _cut_frames(
 
 @float_kernel
 def _mel_power(
-    spectra: np.ndarray,
-    edges: np.ndarray,
-    bins: np.ndarray,
-    weights: np.ndarray,
-    floor: float,
-    out: np.ndarray,
+    spectra: np.ndarray, edges: np.ndarray, bins: np.ndarray, weights: np.ndarray, floor: float, out: np.ndarray
 ) -> None:  # (frames, 2 x bins), the sparse bank, (frames, n_mels)
     # With the frames innermost, the sum for a band vectorises however few bins it has.
     count = len(spectra)

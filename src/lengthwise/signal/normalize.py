@@ -44,12 +44,7 @@ class Normalize:
             )
         values, width = _computable(given), np.size(self.mean)
         mean, scale = (_tiled(each).astype(values.dtype) for each in (self.mean, 1 / self.std))
-        _scale(
-            values.reshape(len(values), values.shape[1] * width),
-            lengths.astype(np.int64) * width,
-            mean,
-            scale,
-        )
+        _scale(values.reshape(len(values), values.shape[1] * width), lengths.astype(np.int64) * width, mean, scale)
         return batch | {self.key: values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values}
 
 

@@ -62,10 +62,7 @@ class Remote:
         scratch = self.cache / f"{shard.file}.part"
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with (
-                    self._fs.open_input_stream(f"{self._root}/{shard.file}") as source,
-                    scratch.open("wb") as file,
-                ):
+                with self._fs.open_input_stream(f"{self._root}/{shard.file}") as source, scratch.open("wb") as file:
                     shutil.copyfileobj(source, file, _BUFFER)
                     file.flush()
                     os.fsync(file.fileno())

@@ -25,10 +25,7 @@ _STAGE = ".partial"
 
 
 def write_store(
-    pieces: Iterable[Dataset],
-    path: str | PathLike[str],
-    overwrite: bool = False,
-    shard_bytes: int | None = None,
+    pieces: Iterable[Dataset], path: str | PathLike[str], overwrite: bool = False, shard_bytes: int | None = None
 ) -> Dataset:
     with writing(path, overwrite, shard_bytes) as writer:
         for piece in pieces:

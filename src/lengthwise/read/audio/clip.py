@@ -9,29 +9,8 @@ from lengthwise.base import limits
 from lengthwise.base.checks import optional
 from lengthwise.read.audio import mp3
 
-SUFFIXES = (
-    ".wav",
-    ".flac",
-    ".mp3",
-    ".ogg",
-    ".opus",
-    ".sph",
-    ".oga",
-    ".aif",
-    ".aiff",
-    ".au",
-    ".caf",
-    ".w64",
-    ".nist",
-)
-UNREADABLE = (
-    ".m4a",
-    ".aac",
-    ".wma",
-    ".webm",
-    ".mp4",
-    ".amr",
-)  # audio too, so they are errors and not ignored
+SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".oga", ".aif", ".aiff", ".au", ".caf", ".w64", ".nist")
+UNREADABLE = (".m4a", ".aac", ".wma", ".webm", ".mp4", ".amr")  # audio too, so they are errors and not ignored
 _BLOCK_VALUES = 1 << 22
 _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
 

@@ -47,11 +47,7 @@ def kaldi_clips(folder: Path, root: Any, encoding: str, faults: Faults) -> Itera
                 if id not in table:
                     raise ValueError(f"{where}: {brief(id)} has no line in {folder / names[field]}.")
             yield Clip(
-                locate(name),
-                {"id": id} | {field: table[id][1] for field, table in tables.items()},
-                where,
-                start,
-                end,
+                locate(name), {"id": id} | {field: table[id][1] for field, table in tables.items()}, where, start, end
             )
         except ValueError as error:
             faults.add(error)

@@ -74,8 +74,7 @@ def manifest_clips(
     keys = {role: table.names[at] if is_json else at for role, at in roles.items()}
     if not is_json:
         _read_numbers(
-            [row for _, row in rows],
-            set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"},
+            [row for _, row in rows], set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"}
         )
     locate = locator([name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root)
     units = {role: _seconds_in(table.names[at], path) for role, at in roles.items() if role in _BOUNDS and table.names}

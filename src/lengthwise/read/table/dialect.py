@@ -14,19 +14,7 @@ _DELIMITERS = ("\t", "|", ";", ",")  # on a tie, the one that is rarer in prose 
 _SAMPLE_LINES = 40
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_HEADER_WORDS = {
-    "text",
-    "sentence",
-    "name",
-    "word",
-    "label",
-    "id",
-    "title",
-    "source",
-    "target",
-    "prompt",
-    "path",
-}
+_HEADER_WORDS = {"text", "sentence", "name", "word", "label", "id", "title", "source", "target", "prompt", "path"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +128,7 @@ def _numeric_start(rows: list[list[str]]) -> tuple[int | None, int]:
     if not words:
         return None, numbers[0]
     head = max(
-        words,
-        key=lambda at: (len(set(filter(None, rows[at]))), at + 1 not in words or at - 1 not in words, -at),
+        words, key=lambda at: (len(set(filter(None, rows[at]))), at + 1 not in words or at - 1 not in words, -at)
     )
     return head, words[-1] + 1
 

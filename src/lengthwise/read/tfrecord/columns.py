@@ -70,10 +70,7 @@ def _read(block: Records, name: str, spans: np.ndarray, is_list: bool) -> _Featu
         messages.frames_of(block.data, lists, per_record, spans)
     room = int(spans[:, 1].sum() - spans[:, 0].sum())
     kinds, counts = np.empty(len(spans), np.int8), np.empty(len(spans), np.int64)
-    numbers, raw = (
-        np.empty(room, np.int64),
-        np.empty(room, np.uint8),
-    )  # pages that are not written cost nothing
+    numbers, raw = (np.empty(room, np.int64), np.empty(room, np.uint8))  # pages that are not written cost nothing
     used, filled = messages.read_features(block.data, spans, kinds, counts, numbers, raw)
     if kinds.min(initial=0) < 0:
         raise Malformed(np.bincount(np.repeat(np.arange(records), per_record), kinds < 0, records) > 0)

@@ -9,12 +9,7 @@ import numpy as np
 
 from lengthwise.base.jit import copy_bytes, inline, kernel
 
-FEATURES, FEATURE_LISTS, EXACT, SCHEMA = (
-    1,
-    2,
-    14,
-    15,
-)  # fields of a record; TensorFlow skips the last two, ours
+FEATURES, FEATURE_LISTS, EXACT, SCHEMA = (1, 2, 14, 15)  # fields of a record; TensorFlow skips the last two, ours
 BYTES, FLOATS, INTS = 1, 2, 3  # fields of a Feature
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
@@ -142,12 +137,7 @@ def frames_of(data: np.ndarray, spans: np.ndarray, counts: np.ndarray, frames: n
 
 @kernel
 def read_features(
-    data: np.ndarray,
-    spans: np.ndarray,
-    kinds: np.ndarray,
-    counts: np.ndarray,
-    numbers: np.ndarray,
-    raw: np.ndarray,
+    data: np.ndarray, spans: np.ndarray, kinds: np.ndarray, counts: np.ndarray, numbers: np.ndarray, raw: np.ndarray
 ) -> tuple[int, int]:
     """Note the kind (0 for none, -1 if malformed) and the number of values of each Feature.
 

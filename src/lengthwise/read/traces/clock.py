@@ -18,43 +18,10 @@ _UNITS = {
     "ns": "ns nsec nanos nanosecond nanoseconds",
     "s": "s sec secs second seconds",
 }
-_CLOCK_WORDS = {
-    "time",
-    "timestamp",
-    "timestamps",
-    "datetime",
-    "date",
-    "epoch",
-    "elapsed",
-    "uptime",
-    "unixtime",
-    "zeit",
-}
-_BARE_CLOCKS = {
-    "t",
-    "ts",
-    "seconds",
-    "sec",
-    "secs",
-    "millis",
-    "ms",
-    "micros",
-    "nanos",
-    "milliseconds",
-    "clock",
-}
+_CLOCK_WORDS = {"time", "timestamp", "timestamps", "datetime", "date", "epoch", "elapsed", "uptime", "unixtime", "zeit"}
+_BARE_CLOCKS = {"t", "ts", "seconds", "sec", "secs", "millis", "ms", "micros", "nanos", "milliseconds", "clock"}
 _EPOCH_SECONDS = 6e8, 4.2e9  # 1989 to 2103
-_DATES = (
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%d %b %Y",
-    "%d-%b-%Y",
-    "%b %d, %Y",
-)
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _HOURS = ("%H:%M:%S", "%I:%M:%S %p", "%H:%M")
 _FORMATS = (*(f"{date} {hour}" for date in _DATES for hour in _HOURS), *_DATES, *_HOURS)
 

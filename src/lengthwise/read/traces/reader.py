@@ -225,11 +225,7 @@ class _Read:
         values = np.ascontiguousarray(values, np.float32)
         settings = {"channels": [*self.channels, *["time"] * self.keep_time], "rate": self.rate}
         columns: dict[str, Any] = {
-            "signal": (
-                arrays.sequences(values, arrays.starts_of([len(row.values) for row in rows])),
-                None,
-                settings,
-            )
+            "signal": (arrays.sequences(values, arrays.starts_of([len(row.values) for row in rows])), None, settings)
         }
         if self.classes is not None:
             ids = label_ids([row.fields.get("label") for row in rows], self.classes, lambda at: rows[at].where)[0]

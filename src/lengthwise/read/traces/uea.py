@@ -62,6 +62,5 @@ def _bridged(values: np.ndarray, where: str, left_out: Counter[str]) -> np.ndarr
     end = np.flatnonzero(known.any(axis=0))[-1] + 1
     left_out["missing values, bridged"] += int((~known[:, :end]).sum())
     return np.array(
-        [np.interp(np.arange(end), np.flatnonzero(ok), each[ok]) for each, ok in zip(values, known)],
-        np.float32,
+        [np.interp(np.arange(end), np.flatnonzero(ok), each[ok]) for each, ok in zip(values, known)], np.float32
     )
