@@ -151,3 +151,13 @@ def test_map(write, tmp_path, stored):
     assert names.map(lambda row: {"n": 1}, drop="text").columns == ["n"]
     with pytest.raises(ValueError, match="vocabulary has 8 ids"):
         names.map(lambda row: {"text": row["text"] + 250})
+
+
+def test_a_renamed_or_sliced_column_keeps_its_vocabulary():
+    def change(row):
+        return {"start": row["t"][:2], "y": row["label"], "size": len(row["t"]) - 3, "sum": row["t"] + 900}
+
+    parts = [lw.from_rows([{"t": t, "label": t}], text="t", label="label").map(change) for t in ("xyz", "abc")]
+    both = lw.concat(parts)
+    assert (texts(both, "start"), texts(both, "y")) == (["xy", "ab"], ["xyz", "abc"])
+    assert both.column("size").vocab is both.column("sum").vocab is None

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from helpers import contents, need
@@ -84,3 +86,16 @@ def test_windows_parse_with_fixed_shapes(tmp_path):
     batch = tf.io.parse_example(next(iter(tf.data.TFRecordDataset(paths).batch(99))), features)
     assert np.array_equal(batch["signal"], np.float32([signal[at : at + 4] for signal in signals for at in (0, 3, 6)]))
     assert batch["label"].numpy().tolist() == [[0, 1]] * 3 + [[1, 0]] * 3
+
+
+@pytest.mark.parametrize("maker", ["np.save", "tf.io.serialize_tensor"])
+def test_a_header_is_never_read_as_values(tmp_path, maker):
+    values, saved = np.ones((300, 2), np.float32), io.BytesIO()
+    np.save(saved, values)
+    example = tf.train.Example()
+    data = saved.getvalue() if maker == "np.save" else tf.io.serialize_tensor(values).numpy()
+    example.features.feature["x"].bytes_list.value.append(data)
+    with tf.io.TFRecordWriter(str(tmp_path / "a")) as writer:
+        writer.write(example.SerializeToString())
+    with pytest.raises(ValueError, match=maker):
+        lw.read_tfrecord(tmp_path / "a", decode={"x": ("uint8", (-1,))})

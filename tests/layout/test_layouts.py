@@ -205,3 +205,28 @@ def test_packing_cuts_no_row_unless_asked():
     }
     with pytest.raises(ValueError, match="Row 0 has 3 tokens.*split=True"):
         lw.Loader(dataset, lw.Packed("x", 2), batch_size=1)
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(3, 99), st.booleans()), min_size=1), min_size=1), st.booleans())
+def test_packs_take_the_labels_that_a_dataset_has(rows, ends):
+    dataset = lw.from_rows(
+        [{"input_ids": [id for id, _ in row], "labels": [id + 100 if on else -100 for id, on in row]} for row in rows]
+    )
+    loader = lw.Loader(dataset, lw.Packed("input_ids", 5, bos=ends, eos=ends, split=True), batch_size=2)
+    whole = [[1] * ends + row["labels"].tolist() + [2] * ends for row in dataset]
+    expected = [label for row in whole for at, label in enumerate(row) if at % 5 and label != -100]
+    batches = list(loader)
+    found = [(i, label) for b in batches for i, label in zip(b["input_ids"].flat, b["labels"].flat) if label != -100]
+    assert sorted(label for _, label in found) == sorted(expected)
+    assert all(label == (2 if id == 2 else id + 100) for id, label in found)
+    assert loader.targets_per_batch * len(loader) == pytest.approx(len(expected))
+
+
+def test_hugging_face_padding_never_becomes_a_target():
+    rows = [{"input_ids": [5, 6], "labels": [-100, 6]}, {"input_ids": [7], "labels": [7]}]
+    batch = next(iter(lw.Loader(lw.from_rows(rows), batch_size=2, order="sequential")))
+    assert batch["labels"].tolist() == [[-100, 6], [7, -100]]
+    with pytest.raises(ValueError, match="Row 0: its attention_mask"):
+        lw.Loader(
+            lw.from_rows([{"input_ids": [5, 0], "attention_mask": [1, 0]}]), lw.Packed("input_ids", 4), batch_size=1
+        )

@@ -241,3 +241,45 @@ def test_real_folders(data):
 def test_real_refusals(data, path, reason):
     with pytest.raises((ValueError, FileNotFoundError), match=reason):
         lw.read_audio(data / path)
+
+
+@pytest.mark.parametrize(
+    ("names", "gains"), [("01", [1, 0]), ("12", [1, 0]), ("BA", [0, 1]), ("22", [0.5, 0.5]), ("xy", [0.5, 0.5])]
+)
+def test_a_manifest_picks_the_channel_of_each_clip(sound, write, names, gains):
+    sound("a.wav", np.stack([tone(), 0 * tone()], 1))
+    sound("mono.wav")
+    rows = f"path,channel,text\na.wav,{names[0]},hi\na.wav,{names[1]},ho\nmono.wav,{names[1]},ha\n"
+    peaks = [row["audio"].max() for row in lw.read_audio(write("m.csv", rows))]
+    assert peaks == pytest.approx([0.5 * gain for gain in [*gains, 1]], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("a.wav|alice|EN|Hello there.", "Hello there."),
+        ("a.wav|SSB0005|今天好。", "今天好。"),
+        ("a.wav|speaker225|hi", "hi"),
+        ("a.wav|2 go|two go|1.5|A longer translation", "two go"),
+    ],
+)
+def test_the_transcript_of_a_list_without_a_header(sound, write, line, text):
+    sound("a.wav")
+    assert texts(lw.read_audio(write("m.csv", line))) == [text]
+
+
+def test_segments_under_other_names(sound, write):
+    sound("a.wav", tone(3))
+    rows = "file,{},text\na.wav,0,1,one\na.wav,1,2.5,two\n"
+    assert lw.read_audio(write("m.csv", rows.format("t_start,t_end"))).lengths().tolist() == [16000, 24000]
+    assert lw.read_audio(write("m.csv", "file,start,end\na.wav,0:00:01,0:02.5\n")).lengths().tolist() == [24000]
+    with pytest.raises(ValueError, match="'xmin' and 'xmax' seem to cut segments"):
+        lw.read_audio(path := write("m.csv", rows.format("xmin,xmax")))
+    assert lw.read_audio(path, columns={"start": "xmin", "end": "xmax"}).lengths().tolist() == [16000, 24000]
+
+
+def test_transcripts_in_a_tree_of_their_own_or_a_nested_manifest(sound, write, tmp_path):
+    sound("vctk/wav48/p1/p1_1.wav")
+    write("vctk/txt/p1/p1_1.txt", "0 8000 Call Stella.")
+    manifest = write("m.jsonl", '{"audio": {"path": "vctk/wav48/p1/p1_1.wav"}, "text": "Call Stella."}')
+    assert texts(lw.read_audio(tmp_path / "vctk")) == texts(lw.read_audio(manifest)) == ["Call Stella."]

@@ -215,3 +215,51 @@ def test_real_jamo(data):
     dataset = lw.read_text(path, 2, normalize="NFD")
     assert texts(dataset) == expected
     assert dataset.lengths().tolist() == [len(unicodedata.normalize("NFD", line)) for line in expected]
+
+
+def test_a_file_is_read_once_unless_it_is_named_twice(write, tmp_path):
+    first = write("d/a.txt", "a")
+    write("d/e/b.txt", "b")
+    write("d/a.txt~", "old")
+    for paths in ([tmp_path / "d", first], [tmp_path / "d", tmp_path / "d/e"], tmp_path / "**/*[!~]"):
+        assert sorted(texts(lw.read_text(paths))) == ["a", "b"]
+    assert texts(lw.read_text([first, first])) == ["a", "a"]
+    write("d/a.txt.gz", gzip.compress(b"a"))
+    with pytest.raises(ValueError, match="beside its packed copy"):
+        lw.read_text(tmp_path / "d")
+
+
+@pytest.mark.parametrize("separator", [None, ";"])
+def test_a_fault_among_many_tiny_files_names_its_own(write, tmp_path, separator):
+    for number in range(30):
+        write(f"d/{number:02}.txt", "a;b\n\nz\n" if number == 17 else "a\nb;a")
+    with pytest.raises(ValueError, match=r"17\.txt, line 3: 'z'"):
+        lw.read_text(tmp_path / "d", vocab=lw.Vocab.build("char", "ab;"), separator=separator)
+
+
+def test_a_stray_carriage_return_does_not_shift_aligned_files(write):
+    pairs = lw.read_text({"en": write("en", "one\rmore\r\ntwo\r\n"), "de": write("de", "eins\rzwei\r")})
+    assert (texts(pairs, "en"), texts(pairs, "de")) == (["one\rmore", "two"], ["eins", "zwei"])
+
+
+@given(st.text("aé𝄞\r\n", min_size=1), st.integers(4, 9), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_blocks_hold_the_same_lines_wherever_they_are_cut(tmp_path_factory, text, size, encoding):
+    path = tmp_path_factory.mktemp("lines") / "a.txt"
+    path.write_bytes(text.encode(encoding))
+    blocks = list(line_blocks(path, encoding.removesuffix("-sig"), size))
+    assert b"".join(block.data for block in blocks).decode() == "".join(f"{line}\n" for line in text.splitlines())
+
+
+def test_tables_that_were_joined_end_to_end(write):
+    path = write("a.csv", 'text,label\ntext,a\n"text",label\nb,b\n')
+    dataset = lw.read_text(path, label="label")
+    assert (texts(dataset), texts(dataset, "label")) == (["text", "b"], ["a", "b"])
+    with pytest.raises(ValueError, match="line 4: the label 'b'"):
+        lw.read_text(path, label="label", label_vocab=["a"])
+
+
+def test_scores_are_not_taken_for_classes(write):
+    path = write("a.csv", "text,y\na,0.5\nb,10.5\nc,2\n")
+    with pytest.raises(ValueError, match="look like scores"):
+        lw.read_text(path, label="y")
+    assert [row["label"] for row in lw.read_text(path, label="y", label_vocab=[0.5, 2, 10.5])] == [0, 2, 1]

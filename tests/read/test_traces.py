@@ -248,3 +248,34 @@ def test_real_uea(data, name, rows, channels, longest):
     assert (len(dataset), len(series), dataset.lengths().max()) == (rows, channels, longest)
     assert np.array_equal(dataset[-1]["signal"].T, np.float32([each.split(",") for each in series]))
     assert texts(dataset, "label")[-1] == label
+
+
+@pytest.mark.parametrize(
+    ("name", "stamp"),
+    [
+        ("", "2020-09-13 12:00:{:05.2f}".format),
+        ("", "{:.2f}".format),
+        ("created_at", "2020-09-13T12:00:{:05.2f}".format),
+        ("time", "0 days 00:00:{:05.2f}".format),
+        ("tiempo", lambda t: f"{1.6e9 + t:.2f}"),
+        ("unix", lambda t: round(1.6e12 + 1000 * t)),
+    ],
+)
+def test_a_clock_is_known_by_its_values(write, name, stamp):
+    path = write("a.csv", f"{name},x\n" + "".join(f"{stamp(at / 50)},{at / 50}\n" for at in range(101)))
+    signal = lw.read_traces(path, rate=100)[0]["signal"]
+    assert signal.shape == (201, 1) and np.abs(signal[:, 0] - np.arange(201) / 100).max() < 1e-4
+
+
+@pytest.mark.parametrize("first", ["2024-03-14 09:00:{:02}", "walk"])
+@pytest.mark.parametrize("odd", ["\u22121.5,\u22122", "n/a,n/a", "#DIV/0!,#DIV/0!"])
+def test_an_odd_row_is_never_taken_for_the_header(write, first, odd):
+    rows = [f"{first.format(at)},{odd if at == 9 else '1.5,2'}\n" for at in range(20)]
+    path = write("a.csv", "when,x,y\n" + "".join(rows))
+    if odd.startswith("#") or (odd, first) == ("n/a,n/a", "walk"):
+        with pytest.raises(ValueError, match="line 11"):
+            lw.read_traces(path)
+    else:
+        expected = np.tile([1.5, 2], (20, 1))
+        expected[9] *= 1 if odd.startswith("n") else -1
+        assert np.array_equal(lw.read_traces(path)[0]["signal"], expected)

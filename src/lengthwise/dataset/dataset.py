@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lengthwise.base.checks import as_list, brief, listed, whole
-from lengthwise.dataset import arrays, merge
+from lengthwise.dataset import arrays, mapped, merge
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.split import split_rows, value_codes
 from lengthwise.dataset.vocab import Vocab
 
 PIECE_BYTES = 8 << 20
+COLUMN_BYTES = 4 << 10  # a piece costs time for each column, so that of a wide table must hold this much of each
 NOTES = b"lengthwise"  # in the metadata of an Arrow field: its vocabulary and settings
 
 
@@ -57,7 +57,7 @@ class Dataset:
         return {name: column[row] for name, column in self.by_name.items()}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for piece in self.pieces(PIECE_BYTES // 32):
+        for piece in self.pieces(max(PIECE_BYTES // 32, COLUMN_BYTES * len(self.by_name))):
             values = [column.tolist() for column in piece.by_name.values()]
             yield from (dict(zip(self.by_name, row)) for row in zip(*values))
 
@@ -136,7 +136,10 @@ class Dataset:
             return value_codes(self.column(by))
         by = by if isinstance(by, np.ndarray) else as_list(by)
         if len(by) and all(isinstance(name, str) and name in self.by_name for name in by):
-            return np.unique([self.codes(name) for name in by], axis=1, return_inverse=True)[1].ravel()
+            codes = np.zeros(len(self), np.int64)
+            for name in by:
+                codes = np.unique(codes * len(self) + self.codes(name), return_inverse=True)[1]
+            return codes
         if len(by) != len(self):
             raise ValueError(f"Give names among {listed(self.columns)}, or {len(self)} values; got {brief(by)}")
         return np.unique(by, return_inverse=True)[1]
@@ -162,11 +165,12 @@ class Dataset:
 
     def _mapped(self, function: Callable[..., Any], drop: list[str]) -> Iterator["Dataset"]:
         first = 0
-        for new in map(of_arrays, arrays_of_rows(map(function, self))):
+        origins: dict[str, str] = {}
+        for new in map(of_arrays, arrays_of_rows(mapped.results(function, iter(self), origins))):
             old = self.piece(first, first + len(new))
             for name, column in new.by_name.items():
-                before = old.by_name.get(name)
-                old.by_name[name] = column if before is None else _replacing(before, column, name)
+                before = self.by_name.get(origins.get(name, name))
+                old.by_name[name] = column if before is None else mapped.inheriting(before, column, name)
             yield Dataset({name: c for name, c in old.by_name.items() if name not in drop}, old.left_out, old.skipped)
             first += len(new)
         if not first:
@@ -190,16 +194,7 @@ class Dataset:
 
     def to_arrow(self) -> pa.Table:
         """The rows as a pyarrow table; a copy only if this is a view. `from_arrow` finds the vocabularies in it."""
-        fields = [
-            pa.field(
-                name,
-                c.data.type,
-                metadata={NOTES: json.dumps([c.vocab and c.vocab.to_json(), c.settings])}
-                if c.vocab or c.settings
-                else None,
-            )
-            for name, c in self.by_name.items()
-        ]
+        fields = [pa.field(name, column.data.type, metadata=_notes(column)) for name, column in self.by_name.items()]
         return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], schema=pa.schema(fields))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
@@ -216,23 +211,9 @@ class Dataset:
         return self.writers["tfrecord"](self, path, **options)
 
 
-def _replacing(old: Column, new: Column, name: str) -> Column:
-    """A mapped column, with the vocabulary and settings of the one that it replaces, where they still apply."""
-    blank = new.data.type == arrays.UNTYPED
-    if not blank and (new.is_sequence, new.shape, new.dtype.kind in "iu") != (
-        old.is_sequence,
-        old.shape,
-        old.dtype.kind in "iu",
-    ):
-        return new
-    if old.vocab is not None and not blank and not old.shape:
-        for id in pc.min_max(pc.list_flatten(new.data) if new.is_sequence else new.data).as_py().values():
-            if id is not None and not 0 <= id < len(old.vocab):
-                raise ValueError(
-                    f"`map` put the id {id} in column {name!r}, whose vocabulary has {len(old.vocab)} ids. "
-                    "Return such values under a new name."
-                )
-    return Column(new.data, old.vocab, old.settings)
+def _notes(column: Column) -> dict[bytes, str] | None:
+    notes = [column.vocab and column.vocab.to_json(), column.settings]
+    return {NOTES: json.dumps(notes)} if any(notes) else None
 
 
 def of_arrays(columns: Mapping[str, Any], left_out: Any = None, skipped: Sequence[str] = ()) -> Dataset:
@@ -250,9 +231,8 @@ def join(parts: Sequence[Dataset]) -> Dataset:
     for part in parts:
         left_out.update(part.left_out)
     columns, filled = {}, [part for part in parts if len(part)] or [part for part in parts if part.columns]
-    for name, model in {
-        name: merge.Form.of(column) for part in filled for name, column in part.by_name.items()
-    }.items():
+    models = {name: merge.Form.of(column) for part in filled for name, column in part.by_name.items()}
+    for name, model in models.items():
         columns[name] = merge.join(name, [merge.or_empty(p.by_name.get(name), model, len(p)) for p in filled])
     return Dataset(columns, left_out, [message for part in parts for message in part.skipped])
 

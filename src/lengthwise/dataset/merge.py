@@ -1,11 +1,12 @@
 """Bring columns that were built apart to one type and one vocabulary."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
@@ -53,13 +54,13 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
     first = vocabs[0]
     if all(vocab is first or vocab == first for vocab in vocabs):
         return first
-    styles = {None if vocab is None else (vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}
-    if len(styles) > 1 or first.kind == "huggingface":
+    if None in vocabs:
+        raise ValueError(f"Column {name!r} has a vocabulary in one part and none in another. Give both one `vocab=`.")
+    if len({(vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}) > 1 or first.kind == "huggingface":
         raise ValueError(f"Column {name!r} has another tokenizer in each part. Read both with one `vocab=`.")
-    tokens = list(chain.from_iterable(vocab.ids for vocab in vocabs))  # sorted runs, which sort quickly
-    if first.kind == "label" and len(set(map(type, tokens))) > 1:
-        raise ValueError(f"Column {name!r} has numbers as labels in one part and text in another.")
-    return replace(Vocab.build(first.kind, tokens, first.normalize, first.unk_id is not None), split=first.split)
+    if first.kind == "label":
+        return Vocab.build("label", chain.from_iterable(vocab.tokens for vocab in vocabs))
+    return first.of_words(pa.concat_arrays([vocab.words for vocab in vocabs]).unique())[0]
 
 
 def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataType:
@@ -87,17 +88,29 @@ def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataTy
     return pa.large_list(step) if sequence else step
 
 
-def in_form(column: Column, form: Form) -> pa.ChunkedArray:
-    """The underlying data of `column` in `form`; not a copy if it has that form already."""
-    if column.data.type == form.type and column.vocab == form.vocab:
-        return column.data
-    ids = None
-    if column.vocab is not None and form.vocab is not None and column.vocab != form.vocab:
-        ids = np.arange(len(column.vocab)).astype(form.vocab.dtype)
-        ids[column.vocab.first_id :][: len(column.vocab.ids)] = list(map(form.vocab.ids.__getitem__, column.vocab.ids))
-        if column.vocab.unk_id is not None:
-            ids[column.vocab.unk_id] = form.vocab.unk_id
-    return pa.chunked_array([_convert(chunk, form.type, ids) for chunk in column.data.chunks], form.type)
+def in_form(columns: list[Column], form: Form) -> list[pa.ChunkedArray]:
+    """The underlying data of each column in `form`; not a copy if it has that form already."""
+    others = {id(c.vocab): c.vocab for c in columns if c.vocab and form.vocab and c.vocab != form.vocab}
+    new_ids = dict(zip(others, _renumbered(list(others.values()), form.vocab))) if others and form.vocab else {}
+
+    def converted(column: Column) -> pa.ChunkedArray:
+        ids = new_ids.get(id(column.vocab))
+        if ids is None and column.data.type == form.type:
+            return column.data
+        return pa.chunked_array([_convert(chunk, form.type, ids) for chunk in column.data.chunks], form.type)
+
+    return list(map(converted, columns))
+
+
+def _renumbered(vocabs: list[Vocab], into: Vocab) -> Iterator[np.ndarray]:
+    """For each vocabulary, the new id of each old one. One look-up serves all, since its table is costly."""
+    found = arrays.to_numpy(pc.index_in(pa.concat_arrays([vocab.words for vocab in vocabs]), into.words))
+    for vocab, start in zip(vocabs, arrays.starts_of([len(vocab.words) for vocab in vocabs])):
+        ids, count = np.arange(len(vocab)).astype(into.dtype), len(vocab.words)
+        ids[vocab.first_id :][:count] = found[start : start + count] + into.first_id
+        if vocab.unk_id is not None:
+            ids[vocab.unk_id] = into.unk_id
+        yield ids
 
 
 def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.Array:
@@ -128,7 +141,7 @@ def or_empty(column: Column | None, like: Form, count: int) -> Column:
 def join(name: str, parts: list[Column]) -> Column:
     """The rows of all `parts`, one after the other."""
     form = common_form(name, [Form.of(part) for part in parts])
-    datas = [in_form(part, form) for part in parts]
+    datas = in_form(parts, form)
     chunks = [chunk for data in datas for chunk in data.chunks]
     column = Column(pa.chunked_array(chunks, form.type), form.vocab, form.settings)
     if all(part.rows is None for part in parts):

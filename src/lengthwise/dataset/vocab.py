@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 from os import PathLike
@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief, one_of, optional
+from lengthwise.dataset import arrays
 
 SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
 _SAVED = ("kind", "tokens", "normalize", "pad_id", "bos_id", "eos_id", "unk_id", "tokenizer_json")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Vocab:
     """Maps text or labels to ids and back. Readers build it; get it with `dataset.vocab(column)`.
 
@@ -28,7 +31,7 @@ class Vocab:
     """
 
     kind: Literal["char", "byte", "token", "huggingface", "label"]
-    tokens: tuple[Any, ...] = ()  # by id, the special ones first
+    entries: Any = ()  # the tokens, as a tuple or, since many Python strings are slow to make, as an Arrow array
     normalize: Any = None  # the Unicode form that text gets before it is encoded
     pad_id: int | None = None
     bos_id: int | None = None
@@ -36,7 +39,7 @@ class Vocab:
     unk_id: int | None = None
     tokenizer_json: str | None = None
     # A user's function is code, so it is never stored.
-    split: Callable[[str], Sequence[str]] | None = field(default=None, compare=False)
+    split: Callable[[str], Sequence[str]] | None = None
 
     def __post_init__(self) -> None:
         one_of("A vocabulary's kind", self.kind, ("char", "byte", "token", "huggingface", "label"))
@@ -45,11 +48,37 @@ class Vocab:
     @classmethod
     def build(cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False) -> "Vocab":
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
-        found = tuple(dict.fromkeys(sorted(tokens)))
-        if kind == "label":
-            numbered = all(isinstance(label, str) and label.removeprefix("-").isdecimal() for label in found)
-            return cls(kind, tuple(sorted(found, key=int)) if numbered else found)
-        return cls(kind, SPECIALS[: 3 + unknown] + found, normalize, 0, 1, 2, 3 if unknown else None)
+        if kind != "label":
+            empty = cls(kind, SPECIALS[: 3 + unknown], normalize, 0, 1, 2, 3 if unknown else None)
+            return replace(empty, entries=empty.entries + tuple(sorted(set(tokens))))
+        labels = set(tokens)
+        if len({isinstance(label, str) for label in labels}) > 1:  # 3 in JSON is "3" in CSV
+            labels = set(map(str, labels))
+        numbered = all(isinstance(label, str) and label.removeprefix("-").isdecimal() for label in labels)
+        return cls(kind, tuple(sorted(sorted(labels), key=int) if numbered else sorted(labels)))
+
+    def of_words(self, words: pa.Array) -> tuple["Vocab", np.ndarray]:
+        """A vocabulary like this one, but of these distinct strings, sorted; and the id of each."""
+        order, empty = pc.sort_indices(words), self.build(self.kind, (), self.normalize, self.unk_id is not None)
+        ids = np.empty(len(words), np.int64)
+        ids[arrays.to_numpy(order)] = np.arange(len(words)) + len(empty)
+        entries = pa.concat_arrays([arrays.strings(empty.entries), words.take(order)])
+        return replace(empty, entries=entries, split=self.split), ids
+
+    @cached_property
+    def tokens(self) -> tuple[Any, ...]:
+        """By id, the special ones first."""
+        return tuple(self.entries.to_pylist() if isinstance(self.entries, pa.Array) else self.entries)
+
+    @cached_property
+    def words(self) -> pa.Array:
+        """The tokens that are not special, as Arrow strings."""
+        chosen = self.entries[self._ordinary]
+        return chosen if isinstance(chosen, pa.Array) else arrays.strings(list(map(str, chosen)))
+
+    @property
+    def _ordinary(self) -> slice:
+        return slice(self.first_id, self.unk_id if (self.unk_id or 0) > 3 else len(self))
 
     @property
     def first_id(self) -> int:
@@ -65,8 +94,7 @@ class Vocab:
 
     @cached_property
     def ids(self) -> dict[Any, int]:
-        first, stop = self.first_id, self.unk_id if (self.unk_id or 0) > 3 else len(self)
-        return dict(zip(self.tokens[first:stop], range(first, len(self))))
+        return dict(zip(self.tokens[self._ordinary], range(self.first_id, len(self))))
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -74,13 +102,23 @@ class Vocab:
         return optional("tokenizers", "tokenizers").Tokenizer.from_str(self.tokenizer_json)
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self.entries)
 
     def __repr__(self) -> str:
         return f"Vocab({self.kind}, {len(self):,} ids)"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SAVED}
+    def _rules(self) -> tuple[Any, ...]:
+        return len(self), *(getattr(self, name) for name in _SAVED if name != "tokens")
+
+    def __eq__(self, other: object) -> bool:
+        alike = isinstance(other, Vocab) and self._rules() == other._rules()
+        return self is other or (alike and self.tokens == other.tokens)  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self._rules())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocab, tuple(self.entries if name == "tokens" else getattr(self, name) for name in _SAVED)
 
     def encode(self, text: Any) -> Any:
         """The int64 ids of a text (or of a list of tokens), with no BOS or EOS. For a label, its id."""
@@ -144,15 +182,15 @@ class Vocab:
         """This vocabulary with an id for every token that it lacks. The other ids stay as they are."""
         if self.unk_id is not None or self.kind not in ("char", "token"):
             return self
-        return replace(self, tokens=(*self.tokens, SPECIALS[3]), unk_id=len(self))
+        return replace(self, entries=(*self.tokens, SPECIALS[3]), unk_id=len(self))
 
     def to_json(self) -> dict[str, Any]:
-        return self.__getstate__() | {"tokens": list(self.tokens)}
+        return {name: getattr(self, name) for name in _SAVED} | {"tokens": list(self.tokens)}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Vocab":
         vocab = cls(*(saved[name] for name in _SAVED))
-        return replace(vocab, tokens=tuple(vocab.tokens))
+        return replace(vocab, entries=vocab.tokens)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the vocabulary as JSON. Readers take the path as `vocab`."""

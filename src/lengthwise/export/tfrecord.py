@@ -1,6 +1,5 @@
 """Write a dataset, or its windows, as TFRecord files."""
 
-import os
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,13 +13,13 @@ import numpy as np
 from lengthwise.base.checks import as_list, cores, one_of, whole
 from lengthwise.base.threads import on_threads
 from lengthwise.dataset import arrays
-from lengthwise.dataset.dataset import Dataset, of_arrays
+from lengthwise.dataset.dataset import COLUMN_BYTES, Dataset, of_arrays
 from lengthwise.export.examples import records_of, spec_of
 from lengthwise.layout.base import Frame
 from lengthwise.layout.windows import Windows
 from lengthwise.read.tfrecord.reader import is_ours
 from lengthwise.read.tfrecord.shards import READY, files_of, shard_name, stage_of
-from lengthwise.store.folder import locked
+from lengthwise.store.folder import locked, write_synced
 
 _PIECE_BYTES = 1 << 20
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
@@ -82,14 +81,15 @@ def _publish(path: Path) -> None:
 
 
 def _write(path: Path, pieces: Iterator[Dataset], as_frames: bool, compression: str | None) -> None:
-    packer = zlib.compressobj(wbits=_WINDOW_BITS[compression]) if compression else None
     encoded = on_threads(lambda task: records_of(task[1], as_frames, not task[0]), enumerate(pieces), cores())
-    with path.open("wb") as file, closing(encoded):
-        for records in encoded:
-            file.write(packer.compress(records.data) if packer else records.data)
-        file.write(packer.flush() if packer else b"")
-        file.flush()
-        os.fsync(file.fileno())
+    with closing(encoded):
+        write_synced(path, _packed(encoded, compression) if compression else encoded)
+
+
+def _packed(parts: Iterator[np.ndarray], compression: str) -> Iterator[bytes]:
+    packer = zlib.compressobj(wbits=_WINDOW_BITS[compression])
+    yield from (packer.compress(part.data) for part in parts)
+    yield packer.flush()
 
 
 class _Rows:
@@ -103,9 +103,10 @@ class _Rows:
 
     def pieces(self, start: int, stop: int) -> Iterator[Dataset]:
         if self._filler is None:
+            size = max(_PIECE_BYTES, COLUMN_BYTES * len(self._dataset.columns))
             whole_set = (start, stop) == (0, self.count)
             rows = self._dataset if whole_set else self._dataset.select(slice(start, stop))
-            return map(self._with_one_hot, rows.pieces(_PIECE_BYTES) if stop > start else ())
+            return map(self._with_one_hot, rows.pieces(size) if stop > start else ())
         size = _PIECE_BYTES // (self._filler.items.lengths * self._filler.columns[0].step_bytes) + 1
         return (self._with_one_hot(self._cut(np.arange(at, min(at + size, stop)))) for at in range(start, stop, size))
 

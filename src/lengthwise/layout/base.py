@@ -80,10 +80,28 @@ def token_column(dataset: Dataset, name: str) -> Column:
     column = dataset.sequence(name)
     if column.shape or column.dtype.kind not in "iu":
         raise ValueError(f"Column {name!r} holds {column.data.type}, and this layout needs token ids.")
+    if name == "input_ids" and "attention_mask" in dataset.columns:
+        _refuse_padding(dataset.column("attention_mask"))
     if column.vocab is None:  # ids that `map` made from another column's go by its special ones
         texts = (each.vocab for each in dataset.by_name.values() if each.vocab and each.vocab.kind == "huggingface")
         column = replace(column, vocab=vocab) if (vocab := next(texts, None)) else column
     return column
+
+
+def _refuse_padding(mask: Column) -> None:
+    """A tokenizer that pads does so in most rows, so a few tell."""
+    for row in range(0, len(mask), len(mask) // 64 + 1):
+        if not np.all(mask[row]):
+            raise ValueError(
+                f"Row {row}: its attention_mask says that input_ids hold padding, which would become targets. "
+                "Tokenize with padding=False."
+            )
+
+
+def own_labels(dataset: Dataset, name: str) -> Column | None:
+    """The `labels` that Hugging Face datasets keep beside `input_ids`, in which -100 is no target."""
+    column = dataset.by_name.get("labels") if name == "input_ids" and name in dataset.columns else None
+    return column if column is not None and column.is_sequence and column.dtype.kind == "i" else None
 
 
 def special_id(column: Column, role: str, given: int | None) -> int:

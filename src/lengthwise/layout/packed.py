@@ -11,7 +11,7 @@ from lengthwise.base.jit import kernel, pointer
 from lengthwise.dataset import merge
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
-from lengthwise.layout.base import IGNORE, Batch, Filler, Frame, Layout, special_id, token_column
+from lengthwise.layout.base import IGNORE, Batch, Filler, Frame, Layout, own_labels, special_id, token_column
 from lengthwise.layout.parts import Parts
 from lengthwise.plan.spec import Items
 
@@ -22,9 +22,10 @@ class Packed(Layout):
 
     Labels are not shifted, and are -100 at the first token of each row and on padding. Positions restart
     at each row. `bos` and `eos` add those tokens to every row. `prompt` is a column of tokens to put first,
-    or of counts of leading tokens; either way they get no labels. A row that is longer than `length` is an
-    error, unless `split` lets it be cut. `boundaries` adds `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q`
-    and `max_length_k` over the flattened batch, for variable-length attention.
+    or of counts of leading tokens; either way they get no labels. For `input_ids`, a column `labels` is used
+    if there is one. A row that is longer than `length` is an error, unless `split` lets it be cut.
+    `boundaries` adds `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k` over the flattened
+    batch, for variable-length attention.
     """
 
     column: str
@@ -62,7 +63,10 @@ class _Pieces(Filler):
         self._rows, self._starts = parts.find(np.arange(parts.count))
         self._starts *= length
         self._sizes = np.minimum(sizes[self._rows] - self._starts, length).astype(np.int32)
-        columns = [body] if self._head is None else [body, self._head]
+        self._labels = own_labels(dataset, layout.column)
+        if self._labels is not None and (layout.prompt or not np.array_equal(self._labels.lengths, body.lengths)):
+            raise ValueError("The column 'labels' must be as long as 'input_ids' in every row, and replaces `prompt`.")
+        columns = [column for column in (body, self._head, self._labels) if column is not None]
         super().__init__(Items(parts.count, self._sizes, pack=length, step_bytes=body.step_bytes), columns)
         self.refuses = {"max_shapes": "its boundaries differ in size from batch to batch"} if layout.boundaries else {}
         self.left_out = {"empty rows": (sizes == 0).sum()}
@@ -86,6 +90,11 @@ class _Pieces(Filler):
         return self._rows[items]
 
     def targets(self, items: np.ndarray) -> np.ndarray:
+        if self._labels is not None:
+            starts = self._starts[items] + 1 - self._layout.bos  # in the row, of the piece's second place
+            column, rows = self._labels, self._rows[items]
+            spans = starts, starts + self._sizes[items] - 1
+            return _count_labels(column.addresses[rows], column.lengths[rows], *spans, np.empty(0, column.dtype))
         unlabelled = np.maximum(self._masked[self._rows[items]] - self._starts[items], 1)
         return np.maximum(self._sizes[items] - unlabelled, 0)
 
@@ -98,23 +107,39 @@ class _Pieces(Filler):
         shape = frame.rows or len(packs) - 1, self._layout.length
         ids, labels, positions = (frame.empty(shape, np.int64) for _ in range(3))
         edges = np.empty(len(items) + shape[0] + 1, np.int64)
-        body, head = self._body, self._body if self._head is None else self._head
-        count = _lay_packs(
-            (self._rows, self._starts, self._sizes),
-            (head.addresses, head.lengths, self._head is not None, self._masked),
-            (body.addresses, body.lengths, np.empty(0, body.dtype)),
-            (self._pad, *self._ends),
-            items,
-            packs,
-            (ids.ravel(), labels.ravel(), positions.ravel(), edges),
-            shape[1],
-        )
+
+        def lay(body: Column, head: Column, tokens: np.ndarray) -> int:
+            return _lay_packs(
+                (self._rows, self._starts, self._sizes),
+                (head.addresses, head.lengths, self._head is not None, self._masked),
+                (body.addresses, body.lengths, np.empty(0, body.dtype)),
+                (self._pad, *self._ends),
+                items,
+                packs,
+                (tokens.ravel(), labels.ravel(), positions.ravel(), edges),
+                shape[1],
+            )
+
+        count = lay(self._body, self._body if self._head is None else self._head, ids)
+        if (own := self._labels) is not None:  # laid as if they were the tokens, which writes `labels` again
+            lay(own, own, np.empty(shape, np.int64))
         batch: Batch = {"input_ids": ids, "labels": labels, "position_ids": positions}
         if self._layout.boundaries:
             longest = int(np.diff(edges[:count]).max())
             batch |= {f"cu_seq_lens_{side}": edges[:count].astype(np.int32) for side in "qk"}
             batch |= {f"max_length_{side}": longest for side in "qk"}
         return batch
+
+
+@kernel
+def _count_labels(
+    addresses: np.ndarray, lengths: np.ndarray, starts: np.ndarray, stops: np.ndarray, like: np.ndarray
+) -> np.ndarray:
+    counts = stops - starts
+    for piece in range(len(counts)):
+        for label in numba.carray(pointer(addresses[piece]), lengths[piece], like.dtype)[starts[piece] : stops[piece]]:
+            counts[piece] -= label == IGNORE
+    return counts
 
 
 @kernel

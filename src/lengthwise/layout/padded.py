@@ -7,7 +7,7 @@ import numpy as np
 
 from lengthwise.base.checks import listed
 from lengthwise.dataset.dataset import Dataset
-from lengthwise.layout.base import Batch, Filler, Frame, Layout, float_type
+from lengthwise.layout.base import IGNORE, Batch, Filler, Frame, Layout, float_type, own_labels
 from lengthwise.layout.gather import Gather
 from lengthwise.plan.spec import Items
 
@@ -35,7 +35,10 @@ class Padded(Layout):
         for name in names:
             if f"{name}_lengths" in names and dataset.column(name).is_sequence:
                 raise ValueError(f"The lengths of {name!r} would hide the column '{name}_lengths'. Leave one out.")
-        return _Rows([Gather(name, dataset.column(name), self.dtype) for name in names], len(dataset))
+        gathers = {name: Gather(name, dataset.column(name), self.dtype) for name in names}
+        if "labels" in gathers and own_labels(dataset, "input_ids") is not None:
+            gathers["labels"].fill = IGNORE
+        return _Rows(list(gathers.values()), len(dataset))
 
 
 class _Rows(Filler):

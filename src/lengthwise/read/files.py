@@ -4,7 +4,6 @@ import bz2
 import codecs
 import glob
 import gzip
-import io
 import lzma
 import os
 import zlib
@@ -24,20 +23,30 @@ Unpacker = Callable[[BinaryIO], Any]
 BLOCK_BYTES = 1 << 20
 _UNPACKERS: dict[str, Unpacker] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
+_PROSE = ("", ".txt", ".md", ".rst", ".cff")
 
 
 def given(paths: Paths) -> list[Path]:
-    """The files and folders that the user named, with patterns expanded."""
-    found = []
-    for each in [paths] if isinstance(paths, str | PathLike) else paths:
-        path = Path(each).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        if not matches:
-            raise FileNotFoundError(f"There is no file or folder {path}")
-        found += matches
-    if not found:
+    """The files and folders that the user named, with patterns expanded. Only naming one twice repeats it."""
+    names = [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    if not names:
         raise ValueError("No files were given.")
+    found, seen = [], set(map(os.path.abspath, names))
+    for path in names:
+        if path.exists():
+            found.append(path)
+        elif matches := glob.glob(str(path), recursive=True):
+            found += sorted(map(Path, unseen(matches, seen)))
+        else:
+            raise FileNotFoundError(f"There is no file or folder {path}")
     return found
+
+
+def unseen(paths: Iterable[str], seen: set[str]) -> Iterator[str]:
+    for path in paths:
+        if (key := os.path.abspath(path)) not in seen:
+            seen.add(key)
+            yield path
 
 
 def named(paths: list[Path]) -> str:
@@ -45,7 +54,7 @@ def named(paths: list[Path]) -> str:
 
 
 def walk(folder: Path) -> list[str]:
-    """The files below a folder, sorted, without hidden ones, READMEs and licences."""
+    """The files below a folder, sorted, without hidden ones, editors' backups, READMEs and licences."""
     found: list[str] = []
 
     def visit(place: str, above: tuple[str, ...]) -> None:
@@ -53,24 +62,36 @@ def walk(folder: Path) -> list[str]:
             return
         for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
             name = entry.name.lower()
-            if name.startswith((".", "~$")) or name in ("__macosx", "thumbs.db", "desktop.ini"):
+            if name.startswith((".", "~$")) or name.endswith("~") or name in ("__macosx", "thumbs.db", "desktop.ini"):
                 continue
             if entry.is_dir():
                 visit(entry.path, (*above, real))
-            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in ("", ".txt", ".md", ".rst", ".cff"):
+            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in _PROSE:
                 found.append(entry.path)
 
     visit(str(folder), ())
     return found
 
 
-def files_in(paths: Paths) -> list[Path]:
-    """The files named, and those below the folders named."""
+def files_in(paths: Paths, only: str | None = None) -> list[Path]:
+    """The files named, and those below the folders named; of the latter, `only` those with this extension."""
     roots = given(paths)
-    files = [Path(file) for root in roots for file in (walk(root) if root.is_dir() else [str(root)])]
+    files, seen = [], set(map(os.path.abspath, roots))
+    for root in roots:
+        below = walk(root) if root.is_dir() else None
+        files += [root] if below is None else [Path(f) for f in unseen(below, seen) if only in (None, suffix(f))]
+        refuse_twins(below or [])
     if not files:
         raise ValueError(f"There are no data files in {named(roots)}")
     return files
+
+
+def refuse_twins(found: list[str]) -> None:
+    """A file that was unpacked beside its archive would give every row twice."""
+    names = set(found)
+    for path in found:
+        if (ending := _last_suffix(path)) in _UNPACKERS and (twin := path.removesuffix(ending)) in names:
+            raise ValueError(f"{twin} lies beside its packed copy {path}. Remove one, or choose files by a pattern.")
 
 
 def _last_suffix(name: str) -> str:
@@ -145,36 +166,47 @@ class Lines(NamedTuple):
         return f"{self.path}, line {self.first + line}"
 
 
-def line_blocks(path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYTES) -> Iterator[Lines]:
-    """A text file in blocks of whole lines, whatever its line ends, and without a byte-order mark."""
+def line_blocks(
+    path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYTES, one_kind: bool = False
+) -> Iterator[Lines]:
+    """A text file in blocks of whole lines, whatever its line ends, and without a byte-order mark.
+
+    With `one_kind`, a lone carriage return ends a line only in a file that starts without line feeds.
+    """
     try:
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+        codec = codecs.lookup(encoding).name
     except LookupError:
         raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
-    line, held = 1, bytearray()
     source = chunks(path, size)
-    chunk, is_first = next(source, b""), True
-    while chunk:
-        following = next(source, b"")
-        try:
-            text = decoder.decode(chunk, final=not following)
-        except UnicodeError as error:
-            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise _not_text(path, line + max(before.count(b"\n"), before.count(b"\r")), encoding) from None
-        data = (text.removeprefix("\ufeff") if is_first else text).encode()
-        if (nul := data.find(0)) >= 0:
-            raise _not_text(path, line + data.count(b"\n", 0, nul), encoding, " (it holds a NUL byte)")
-        if not following and not data.endswith(b"\n"):
-            data += b"\n"
-        end = data.rfind(b"\n") + 1
-        if len(held) + (data.find(b"\n") if end else len(data)) > limits.LINE_BYTES:
-            raise ValueError(f"{path}, line {line}: it is over the limit of {limits.LINE_BYTES >> 20} MiB. Split it.")
-        if end:
-            yield Lines(str(path), line, b"".join([held, memoryview(data)[:end]]) if held else data[:end])
-            line += count_lines(data) if following else 0
-            held.clear()
-        held += data[end:]
-        chunk, is_first = following, False
+    source = source if codec == "utf-8" else map(str.encode, codecs.iterdecode(source, codec))
+    line, held = 1, bytearray()
+    try:
+        chunk = next(source, b"").removeprefix(codecs.BOM_UTF8)
+        lone = b"\r" if one_kind and b"\n" in chunk else b"\n"
+        while chunk:
+            following = next(source, b"")
+            if b"\r" in chunk:
+                chunk = chunk.removesuffix(b"\r") if following.startswith(b"\n") else chunk
+                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", lone)
+            chunk += b"" if following or chunk.endswith(b"\n") else b"\n"
+            end = chunk.rfind(b"\n") + 1
+            if len(held) + (chunk.find(b"\n") if end else len(chunk)) > limits.LINE_BYTES:
+                limit = limits.LINE_BYTES >> 20
+                raise ValueError(f"{path}, line {line}: it is over the limit of {limit} MiB. Split it.")
+            if (nul := chunk.find(0)) >= 0:
+                raise _not_text(path, line + chunk.count(b"\n", 0, nul), encoding, " (it holds a NUL byte)")
+            if end:
+                data = b"".join([held, memoryview(chunk)[:end]]) if held else chunk[:end]
+                if not data.isascii():
+                    data.decode()
+                yield Lines(str(path), line, data)
+                line += count_lines(data) if following else 0
+                held.clear()
+            held += chunk[end:]
+            chunk = following
+    except UnicodeError as error:
+        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        raise _not_text(path, line + before.count(b"\n"), encoding) from None
 
 
 def count_lines(data: bytes) -> int:

@@ -4,25 +4,24 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from os import PathLike
 from typing import Any, Unpack
 
 import pyarrow as pa
 
-from lengthwise.base.checks import as_list, brief, listed
+from lengthwise.base.checks import as_list, brief
 from lengthwise.dataset import arrays
 from lengthwise.dataset.conform import conform
-from lengthwise.dataset.dataset import NOTES, PIECE_BYTES, Dataset, of_arrays
+from lengthwise.dataset.dataset import NOTES, Dataset, of_arrays
 from lengthwise.dataset.rows import arrays_of_rows
 from lengthwise.dataset.vocab import Vocab
-from lengthwise.read import files
+from lengthwise.read import arrow
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.tokenize import Tokenizer, TokenOptions, token_options
-from lengthwise.read.vocabs import label_ids, labels_of
+from lengthwise.read.vocabs import Where, label_ids, labels_of
 
 
 class ObjectOptions(RunOptions, TokenOptions, total=False):
-    text: str | Sequence[str]  # string columns to tokenize
+    text: str | Sequence[str]  # columns of texts to tokenize, or of lists of tokens
     tokenizer: Any
     vocab: Any  # of the text columns
     label: str | Sequence[str]  # columns of class names, to turn into ids
@@ -35,65 +34,14 @@ def from_rows(rows: Iterable[Mapping[str, Any]], **options: Unpack[ObjectOptions
     >>> from_rows([{"x": [5, 6, 7], "y": 1}, {"x": [8], "y": 0}]).lengths("x").tolist()
     [3, 1]
     """
-    return _run(
-        (pa.Table.from_arrays(list(each.values()), list(each)) for each in arrays_of_rows(rows)),
-        "from_rows",
-        True,
-        dict(options),
-    )
+    tables = (pa.Table.from_arrays(list(each.values()), list(each)) for each in arrays_of_rows(rows))
+    return _run(tables, "from_rows", True, dict(options))
 
 
 def from_arrow(table: Any, columns: Sequence[str] | None = None, **options: Unpack[ObjectOptions]) -> Dataset:
     """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, or Parquet files."""
-    is_path = isinstance(table, str | PathLike | list | tuple)
-    tables = _parquet(table, columns) if is_path else _tables(table, columns)
-    return _run(tables, table if is_path else "The table", False, dict(options))
-
-
-def _chosen(names: list[str], columns: Any) -> list[str]:
-    for name in as_list(columns):
-        if name not in names:
-            raise ValueError(f"There is no column {brief(name)}. The columns are {listed(names)}.")
-    if len(set(names)) < len(names):
-        raise ValueError(f"Two columns have the same name among {listed(names)}. Rename one.")
-    return as_list(columns) or names
-
-
-def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
-    from pyarrow import parquet
-
-    first = None
-    for root in files.given(paths):
-        found = [file for file in files.walk(root) if files.suffix(file) == ".parquet"] if root.is_dir() else [root]
-        for path in found:
-            try:
-                with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                    names = _chosen(file.schema_arrow.names, columns)
-                    if set(names) != set(first := first or names):
-                        raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
-                    size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
-                    rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
-                    for batch in file.iter_batches(rows, columns=names):
-                        yield pa.Table.from_batches([batch]).replace_schema_metadata(file.schema_arrow.metadata)
-            except (ValueError, OSError) as error:
-                raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
-
-
-def _tables(source: Any, columns: Any) -> Iterator[pa.Table]:
-    if isinstance(source, Mapping) and any(hasattr(part, "with_format") for part in source.values()):
-        raise ValueError(f"This holds several datasets. Choose one of {listed(source)}.")
-    if hasattr(source, "with_format"):  # Hugging Face: only this honours its select, shuffle and filter
-        viewed = getattr(source, "_indices", True) is not None
-        tables = source.with_format("arrow").iter(4096) if viewed else [source.data.table]
-    else:
-        try:
-            tables = [source if isinstance(source, pa.Table) else pa.table(source)]
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise ValueError(f"Arrow cannot hold this ({error}). Pass its rows to `from_rows`, as dicts.") from None
-    for table in tables:
-        table = table.select(_chosen(table.column_names, columns))
-        rows = PIECE_BYTES * len(table) // (table.nbytes + 1) + 1
-        yield from (table.slice(start, rows) for start in range(0, len(table), rows))
+    source = table if arrow.is_path(table) else "The table"
+    return _run(arrow.tables_of(table, columns), source, False, dict(options))
 
 
 def _run(tables: Iterator[pa.Table], source: object, conformed: bool, options: dict[str, Any]) -> Dataset:
@@ -123,35 +71,52 @@ class _Read:
 
     def __call__(self, task: tuple[int, pa.Table]) -> Dataset:
         first, table = task
-        _chosen(table.column_names, self.text + self.label)
-        columns = {name: arrays.whole_array(table[name]) for name in table.column_names}
+        if not set(self.text + self.label) <= set(table.column_names):
+            table = table.flatten()  # they may be fields, as in "translation.en"
+            arrow.chosen(table.column_names, self.text + self.label)
+        columns = {name: arrays.whole_array(data) for name, data in zip(table.column_names, table.columns)}
         if not self.conformed:
             columns = {name: conform(array, name, first) for name, array in columns.items()}
-        notes = {
-            field.name: _our_notes(field.metadata[NOTES]) for field in table.schema if NOTES in (field.metadata or ())
-        }
+        notes = {each.name: _our_notes(each.metadata[NOTES]) for each in table.schema if NOTES in (each.metadata or ())}
         vocabs = _class_names(table.schema) | {name: vocab for name, (vocab, _) in notes.items()}
 
         def where(row: int) -> str:
             return f"Row {first + row}"
 
-        for name in self.text:
-            if columns[name].null_count or columns[name].type != pa.large_string():
-                row = arrays.first_true(columns[name].is_null()) if columns[name].null_count else 0
-                raise ValueError(f"{where(row)}: {name!r} is {brief(columns[name][row].as_py())}, not text.")
         if self.text:
-            ids, vocab = self.tokenizer([columns[name] for name in self.text], where)
+            ids, vocab = self.tokenizer(_texts({name: columns[name] for name in self.text}, where), where)
             columns |= zip(self.text, ids)
             vocabs |= dict.fromkeys(self.text, vocab)
         elif self.given is not None:
             vocabs |= dict.fromkeys(_id_columns(columns, self.given, first), self.given)
         for name in self.label:
-            own, found = vocabs.get(name), columns[name].to_pylist()
-            labels, vocabs[name] = label_ids(own.decode(found) if own else found, self.label_vocab or own, where)
-            columns[name] = arrays.from_numpy(labels)
-        return of_arrays(
-            {name: (array, vocabs.get(name), notes.get(name, (None, {}))[1]) for name, array in columns.items()}
-        )
+            columns[name], vocabs[name] = self._labels(columns[name], vocabs.get(name), where)
+        settings = {name: each for name, (_, each) in notes.items()}
+        return of_arrays({name: (array, vocabs.get(name), settings.get(name, {})) for name, array in columns.items()})
+
+    def _labels(self, column: pa.Array, own: Vocab | None, where: Where) -> tuple[pa.Array, Vocab]:
+        """One class for each row or, as with tags, for each step."""
+        if pa.types.is_large_list(column.type):
+            steps, offsets = arrays.steps_of(column)
+            ids, vocab = self._labels(steps, own, lambda at: where(int(offsets.searchsorted(at, "right")) - 1))
+            return arrays.sequences(ids, offsets), vocab
+        found = column.to_pylist()
+        if own:  # Hugging Face marks a row that has no label with -1
+            found = list(map(dict(enumerate(own.tokens)).get, found))
+        labels, vocab = label_ids(found, self.label_vocab or own, where)
+        return arrays.from_numpy(labels), vocab
+
+
+def _texts(columns: dict[str, pa.Array], where: Where) -> list[pa.Array]:
+    """The columns, which must all be texts, or all lists of tokens."""
+    split = any(pa.types.is_large_list(array.type) for array in columns.values())
+    kind = pa.large_list(pa.large_string()) if split else pa.large_string()
+    for name, array in columns.items():
+        if array.null_count or array.type not in (kind, arrays.UNTYPED) or (split and array.flatten().null_count):
+            rows = array.to_pylist()
+            row = next((at for at, each in enumerate(rows) if each is None or (type(each) is list and None in each)), 0)
+            raise ValueError(f"{where(row)}: {name!r} is {brief(rows[row])}, not text.")
+    return [array.cast(kind) for array in columns.values()]
 
 
 def _id_columns(columns: dict[str, pa.Array], vocab: Vocab, first: int) -> Iterator[str]:

@@ -21,8 +21,9 @@ def found_in(roots: list[Path]) -> Iterator[Found]:
     """The files among `roots`, and those below the folders among them."""
     places = {str(root.absolute()): root.is_dir() for root in roots}
     shared = os.path.commonpath([path if is_dir else os.path.dirname(path) for path, is_dir in places.items()] or ["."])
+    seen: set[str] = set()
     for root, is_dir in places.items():
-        for path in files.walk(Path(root)) if is_dir else [root]:
+        for path in files.unseen(files.walk(Path(root)) if is_dir else [root], seen):
             if not path.rpartition(os.sep)[2].startswith("._"):
                 yield Found(path, *(path[len(top) :].replace(os.sep, "/").lstrip("/") for top in (shared, root)))
 

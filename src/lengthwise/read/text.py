@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,6 +17,7 @@ from lengthwise.dataset import arrays
 from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.read import files
 from lengthwise.read.runner import RunOptions, run
+from lengthwise.read.table.dialect import is_number
 from lengthwise.read.table.table import SUFFIXES, Block, Table, TableOptions, table_options
 from lengthwise.read.tokenize import Tokenizer, TokenOptions, token_options
 from lengthwise.read.vocabs import Where, label_ids, labels_of
@@ -61,14 +63,17 @@ def read_text(
         return run(read, _aligned(sides, encoding), source=source, **settings)
     paths = files.files_in(path)
 
+    def is_table(file: Path) -> bool:
+        if (ending := files.suffix(file)) in (".parquet", ".arrow"):
+            raise ValueError(f"{file} is not a text file. Read it with from_arrow(path, text=COLUMN).")
+        return column is not None or label is not None or (ending in SUFFIXES and separator is None)
+
     def tasks() -> Iterator[_Lines | _Cells]:
-        for file in paths:
-            if files.suffix(file) in (".parquet", ".arrow"):
-                raise ValueError(f"{file} is not a text file. Read it with from_arrow(path, text=COLUMN).")
-            if column is not None or label is not None or (files.suffix(file) in SUFFIXES and separator is None):
-                yield from _cells(file, column, label, layout)
+        for are_tables, some in groupby(paths, is_table):
+            if are_tables:
+                yield from (task for file in some for task in _cells(file, column, label, layout))
             else:
-                yield from (_Lines(block, separator) for block in files.line_blocks(file, encoding))
+                yield from _gathered((block for file in some for block in files.line_blocks(file, encoding)), separator)
 
     return run(read, tasks(), source=files.named(paths), **settings)
 
@@ -89,11 +94,11 @@ def _split_lines(data: bytes) -> pa.Array:
 
 @dataclass(frozen=True)
 class _Lines:
-    block: files.Lines
+    blocks: list[files.Lines]
     separator: str | None
 
     def texts(self) -> _Texts:
-        data = self.block.data
+        data = b"".join(block.data for block in self.blocks)
         if self.separator is None:
             items = _split_lines(data)
         else:
@@ -104,10 +109,24 @@ class _Lines:
 
     def _where(self, filled: np.ndarray, row: int) -> str:
         item = int(np.flatnonzero(filled)[row])
-        if self.separator is None:
-            return self.block.where(item)
-        ends = re.findall(re.escape(self.separator.encode()) + b"|\n", self.block.data)
-        return self.block.where(b"".join(ends[:item]).count(b"\n"))
+        end = re.compile(re.escape((self.separator or "\n").encode()) + b"|\n")
+        for block in self.blocks:
+            if item < len(ends := end.findall(block.data)):
+                break
+            item -= len(ends)
+        return block.where(b"".join(ends[:item]).count(b"\n"))
+
+
+def _gathered(blocks: Iterator[files.Lines], separator: str | None) -> Iterator[_Lines]:
+    """Tiny files share a task, which costs more than any of them."""
+    some, size = [], 0
+    for block in blocks:
+        some.append(block)
+        if (size := size + len(block.data)) >= files.BLOCK_BYTES // 2:
+            yield _Lines(some, separator)
+            some, size = [], 0
+    if some:
+        yield _Lines(some, separator)
 
 
 @dataclass(frozen=True)
@@ -147,7 +166,7 @@ def _cells(file: Path, column: Any, label: Column | None, layout: TableOptions) 
 def _aligned(sides: dict[str, list[Path]], encoding: str) -> Iterator["_Pairs"]:
     """Blocks of as many lines from each side."""
     streams = {
-        name: (_split_lines(block.data) for file in paths for block in files.line_blocks(file, encoding))
+        name: (_split_lines(block.data) for file in paths for block in files.line_blocks(file, encoding, one_kind=True))
         for name, paths in sides.items()
     }
     held = dict.fromkeys(sides, arrays.strings([]))
@@ -176,12 +195,21 @@ class _Pairs:
         return _Texts(kept, lambda row: self.place.where(rows[row]), {"blank lines": blank})
 
 
+def _are_scores(labels: tuple[Any, ...]) -> bool:
+    return all(is_number(str(label)) for label in labels) and any("." in str(label) for label in labels)
+
+
 def _read(tokenizer: Tokenizer, label_vocab: Any, least: int, most: int | None, task: Any) -> Dataset:
     texts: _Texts = task.texts()
     ids, vocab = tokenizer(list(texts.columns.values()), texts.where)
     columns: dict[str, Any] = {name: (each, vocab) for name, each in zip(texts.columns, ids)}
     if texts.labels is not None:
         labels, classes = label_ids(texts.labels, label_vocab, texts.where)
+        if label_vocab is None and _are_scores(classes.tokens):
+            raise ValueError(
+                f"{texts.where(0)}: labels such as {listed(classes.tokens, 3)} look like scores, not classes. Keep "
+                "them as numbers with from_arrow(table, text=COLUMN), or list the classes in `label_vocab`."
+            )
         columns["label"] = arrays.from_numpy(labels), classes
     left_out = dict(texts.left_out)
     if least or most:

@@ -52,8 +52,6 @@ class Tokenizer:
             return cls(made, made.kind in ("char", "token"), function)
         vocab = as_vocab(vocab)
         function = function or vocab.split
-        if vocab.kind == "token" and function is None:
-            raise ValueError("This vocabulary was built with a function. Pass the same one as `tokenizer`.")
         if vocab.kind == "label" or (tokenizer != "char" and made.kind != vocab.kind):
             raise ValueError(f"A vocabulary of kind {vocab.kind!r} does not go with a {made.kind!r} tokenizer.")
         if options.get("normalize", vocab.normalize) != vocab.normalize:
@@ -61,11 +59,15 @@ class Tokenizer:
         return cls(vocab.with_unknown() if options.get("unknown") else vocab, False, function)
 
     def __call__(self, columns: Sequence[pa.Array], where: Where) -> tuple[list[pa.Array], Vocab | None]:
-        """The ids of each column, and the vocabulary that they share (none, if a function gave ids)."""
+        """The ids of columns of texts or token lists, and their one vocabulary (none, if a function gave ids)."""
         count = len(columns[0])
-        texts = _normalized(columns[0] if len(columns) == 1 else pa.concat_arrays(columns), self.vocab.normalize)
-        encode = {"char": self._chars, "byte": self._bytes, "token": self._tokens, "huggingface": self._subwords}
-        ids, offsets, vocab = encode[self.vocab.kind](texts, lambda row: where(row % count))
+        texts = columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
+        encoders = {"char": self._chars, "byte": self._bytes, "token": self._tokens, "huggingface": self._subwords}
+        if texts.type == pa.large_string():
+            texts, encode = _normalized(texts, self.vocab.normalize), encoders[self.vocab.kind]
+        else:
+            encode = self._split_already
+        ids, offsets, vocab = encode(texts, lambda row: where(row % count))
         rows = arrays.sequences(ids, offsets)
         return [rows.slice(at * count, count) for at in range(len(columns))], vocab
 
@@ -74,30 +76,30 @@ class Tokenizer:
         room = 1 << (11 if data.max(initial=0) < 0xE0 else 21)  # the bits in two bytes of UTF-8, and in four
         points, ends, seen = np.empty(len(data), np.int32), np.zeros_like(offsets), np.zeros(room, bool)
         used = np.flatnonzero(seen[: _code_points(data, offsets, points, ends, seen) + 1])
-        ids, vocab = self._look_up(list(map(chr, used.tolist())), used, points[: ends[-1]], ends, where)
-        return ids, ends, vocab
+        chars, codes = used.astype("<u4").tobytes().decode("utf-32-le"), points[: ends[-1]]
+        if self.grows:  # they are sorted already
+            vocab = replace(self.vocab, entries=self.vocab.tokens + tuple(chars))
+            found = np.arange(len(self.vocab), len(vocab))
+        else:
+            vocab, found = self.vocab, self._look_up(chars, used, codes, ends, where)
+        table = np.empty(used[-1] + 1 if chars else 0, vocab.dtype)
+        table[used] = found
+        return _take(table, codes), ends, vocab
 
     def _look_up(
-        self, tokens: list[str], used: np.ndarray, codes: np.ndarray, offsets: np.ndarray, where: Where
-    ) -> tuple[np.ndarray, Vocab]:
-        """The ids of `codes`, in which `used[i]` stands for `tokens[i]`."""
-        vocab = self.vocab
-        if self.grows:
-            vocab = Vocab.build(vocab.kind, tokens, vocab.normalize, vocab.unk_id is not None)
-            vocab = replace(vocab, split=self.function)
-        found = np.fromiter(map(vocab.ids.get, tokens, repeat(vocab.unk_id or -1)), np.int64, len(tokens))
+        self, tokens: Sequence[str], used: np.ndarray, codes: np.ndarray, offsets: np.ndarray, where: Where
+    ) -> np.ndarray:
+        """The id of each of `tokens` in a given vocabulary. Among `codes`, `used[i]` stands for `tokens[i]`."""
+        found = np.fromiter(map(self.vocab.ids.get, tokens, repeat(self.vocab.unk_id or -1)), np.int64, len(tokens))
         if (found < 0).any():
             at = int(np.isin(codes, used[found < 0]).argmax())
             token = tokens[int(np.searchsorted(used, codes[at]))]
-            point = f" (U+{ord(token):04X})" if vocab.kind == "char" else ""
+            point = f" (U+{ord(token):04X})" if self.vocab.kind == "char" else ""
             raise ValueError(
                 f"{where(int(np.searchsorted(offsets, at, 'right')) - 1)}: {brief(token)}{point} is not in the "
                 "vocabulary. Pass unknown=True (--unknown) to give such tokens one shared id."
             )
-        table, ids = np.zeros(used.max(initial=0) + 1, vocab.dtype), np.empty(len(codes), vocab.dtype)
-        table[used] = found
-        _take(table, codes, ids)
-        return ids, vocab
+        return found
 
     def _bytes(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
         data, offsets = arrays.bytes_of(texts)
@@ -111,7 +113,8 @@ class Tokenizer:
         return np.fromiter(chain.from_iterable(rows), self.vocab.dtype, offsets[-1]), offsets, self.vocab
 
     def _tokens(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
-        assert self.function is not None
+        if self.function is None:
+            raise ValueError("This vocabulary was built with a function. Pass the same one as `tokenizer`.")
         flat: list[Any] = []  # a list kept for each row would keep the garbage collector busy
         ends = [0]
         for row in map(self.function, texts.to_pylist()):
@@ -126,10 +129,25 @@ class Tokenizer:
             return tokens, offsets, None
         if tokens.null_count or tokens.type != pa.large_string():
             raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(flat)}")
-        coded = tokens.dictionary_encode()
-        found = coded.dictionary.to_pylist()
-        ids, vocab = self._look_up(found, np.arange(len(found)), arrays.to_numpy(coded.indices), offsets, where)
-        return ids, offsets, vocab
+        return self._words(tokens, offsets, where)
+
+    def _words(self, words: pa.Array, offsets: np.ndarray, where: Where) -> tuple[Any, ...]:
+        coded = words.dictionary_encode()
+        distinct, codes = coded.dictionary, arrays.to_numpy(coded.indices)
+        if self.grows:
+            vocab, found = replace(self.vocab, split=self.function).of_words(distinct)
+        else:
+            vocab = self.vocab
+            found = self._look_up(distinct.to_pylist(), np.arange(len(distinct)), codes, offsets, where)
+        return _take(found.astype(vocab.dtype), codes), offsets, vocab
+
+    def _split_already(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+        if not self.grows and self.vocab.kind != "token":
+            raise ValueError(f"{where(0)}: this is a list of tokens, and the tokenizer takes whole texts.")
+        words, offsets = arrays.steps_of(texts)
+        like = Vocab.build("token", (), self.vocab.normalize, self.vocab.unk_id is not None)
+        tokenizer = replace(self, vocab=like) if self.grows else self
+        return tokenizer._words(_normalized(words, like.normalize), offsets, where)
 
 
 @kernel
@@ -151,9 +169,11 @@ def _code_points(data: np.ndarray, offsets: np.ndarray, points: np.ndarray, ends
 
 
 @kernel
-def _take(table: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+def _take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    out = np.empty(len(codes), table.dtype)
     for at in range(len(codes)):
         out[at] = table[np.uint32(codes[at])]
+    return out
 
 
 def _normalized(texts: pa.Array, form: Any) -> pa.Array:

@@ -1,7 +1,7 @@
 """The vocabularies that readers are given, and the ids of labels."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,10 +32,13 @@ def as_vocab(given: Any, labels: bool = False) -> Vocab:
         return vocabs[0]
     if labels and isinstance(given, list | tuple):
         return Vocab("label", tuple(dict.fromkeys(given)))
-    return given if isinstance(given, Vocab) else Vocab.load(given)
+    vocab = given if isinstance(given, Vocab) else Vocab.load(given)
+    if labels and vocab.kind != "label":
+        raise ValueError(f"Labels need a label vocabulary, not one of kind {vocab.kind!r}.")
+    return vocab
 
 
-def labels_of(label_vocab: Any, vocab: Any) -> Any:
+def labels_of(label_vocab: Any, vocab: Any) -> Vocab | None:
     """A dataset that is given for its vocabulary lends that of its labels too."""
     lends = isinstance(vocab, Dataset) and any(c.vocab and c.vocab.kind == "label" for c in vocab.by_name.values())
     chosen = vocab if label_vocab is None and lends else label_vocab
@@ -70,19 +73,28 @@ def from_hugging_face(source: Any, normalize: str | None) -> Vocab:
     return Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer.to_str())
 
 
-def label_ids(labels: Sequence[Any], vocab: Any, where: Where) -> tuple[np.ndarray, Vocab]:
+def label_ids(labels: Sequence[Any], vocab: Vocab | None, where: Where) -> tuple[np.ndarray, Vocab]:
     """The ids of class names, in a given vocabulary or in a new, sorted one."""
-    labels = [unicodedata.normalize("NFC", label) if isinstance(label, str) else label for label in labels]
-    for row, label in enumerate(labels):
-        if not isinstance(label, str | int):
-            raise ValueError(f"{where(row)}: the label is {brief(label)}. It must be text or a whole number.")
-    if len({isinstance(label, str) for label in labels}) > 1:
-        labels = list(map(str, labels))
-    vocab = Vocab.build("label", labels) if vocab is None else as_vocab(vocab, labels=True)
-    if vocab.kind != "label":
-        raise ValueError(f"Labels need a label vocabulary, not one of kind {vocab.kind!r}.")
+    try:
+        names = {label: _class_name(label) for label in dict.fromkeys(labels)}
+    except TypeError:
+        row = next(at for at, label in enumerate(labels) if not isinstance(label, Hashable))
+        raise ValueError(f"{where(row)}: the label {brief(labels[row])} is not text or a whole number.") from None
+    for label in (label for label, name in names.items() if name is None):
+        cause = "is missing" if label is None or label != label else f"{brief(label)} is not text or a whole number"
+        raise ValueError(f"{where(labels.index(label))}: the label {cause}. Fix or remove the row.")
+    vocab = Vocab.build("label", names.values()) if vocab is None else vocab
     known = {str(label): id for label, id in vocab.ids.items()}  # 3 in JSON is "3" in CSV
-    ids = np.array([known.get(str(label), -1) for label in labels], np.int64)
-    for row in np.flatnonzero(ids < 0)[:1]:
-        raise ValueError(f"{where(row)}: the label {brief(labels[row])} is not among {brief(list(vocab.tokens), 300)}.")
-    return ids, vocab
+    ids = {label: known.get(str(name), -1) for label, name in names.items()}
+    for label in (label for label, id in ids.items() if id < 0):
+        classes = brief(list(vocab.tokens), 300)
+        raise ValueError(f"{where(labels.index(label))}: the label {brief(label)} is not among {classes}.")
+    return np.fromiter(map(ids.__getitem__, labels), np.int64, len(labels)), vocab
+
+
+def _class_name(label: Any) -> str | int | None:
+    if isinstance(label, str):
+        return unicodedata.normalize("NFC", label)
+    if isinstance(label, float) and label.is_integer():  # pandas makes floats of a column that once had a gap
+        return int(label)
+    return label if isinstance(label, int) else None

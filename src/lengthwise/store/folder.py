@@ -1,8 +1,10 @@
 """The local folder of a store: its lock, and the shards that no manifest lists any more."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from lengthwise.store.manifest import NAME, SHARD_NAME, Manifest
 
@@ -26,6 +28,14 @@ def locked(folder: Path, wait: bool) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def write_synced(path: Path, parts: Iterable[Any]) -> None:
+    """Write a file that is on the disk when this returns, so that renaming it can publish it."""
+    with path.open("wb") as file:
+        file.writelines(parts)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_manifest(folder: Path) -> bytes | None:

@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from lengthwise.base.checks import brief
@@ -30,7 +28,7 @@ class Manifest:
     shards: list[Shard]
     left_out: dict[str, int] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
-    sha256: str = ""  # of the rest of the manifest, once it is stored
+    sha256: str = ""  # of the rest of the manifest, once it is encoded
 
     def encode(self) -> bytes:
         vocabs = list(dict.fromkeys(form.vocab for form in self.columns.values() if form.vocab is not None))
@@ -52,7 +50,10 @@ class Manifest:
             "skipped": self.skipped,
             "vocabs": [vocab.to_json() for vocab in vocabs],
         }
-        return json.dumps(content | {"sha256": _sum(content)}, indent=1).encode()
+        content["sha256"] = self.sha256 = _sum(content)
+        # A line for each key: `indent` would take every token through Python's slow encoder.
+        lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+        return f"{{\n{lines}\n}}\n".encode()
 
     @classmethod
     def decode(cls, data: bytes, where: object) -> "Manifest":
@@ -102,12 +103,3 @@ def check_replaceable(where: object, names: list[str], manifest: bytes | None, o
             f"{where} is not a store and is not empty (it holds {brief(min(others))}), so it is never "
             "replaced. Choose a new folder."
         )
-
-
-def write_whole(path: Path, data: bytes, scratch: Path) -> None:
-    """Make `path` hold all of `data`, or leave it as it was. `scratch` is on the same file system."""
-    with scratch.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(path)

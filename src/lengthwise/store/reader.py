@@ -51,9 +51,9 @@ def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
     return Manifest.decode(data, where)
 
 
-def opened(folder: Path, manifest: Manifest, path: str) -> Dataset:
+def opened(folder: Path, manifest: Manifest, path: str, fresh: bool = False) -> Dataset:
     """The store in `folder`, which pickles as `path`."""
-    dataset = open_shards(folder, manifest)
+    dataset = open_shards(folder, manifest, fresh)
     dataset.recipe = _load_again, (path, manifest.sha256)
     return dataset
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from lengthwise.base.threads import on_threads
 from lengthwise.store import manifest as manifests
+from lengthwise.store.folder import write_synced
 from lengthwise.store.manifest import Manifest, Shard
 from lengthwise.store.shards import check_sum
 
@@ -62,10 +63,8 @@ class Remote:
         scratch = self.cache / f"{shard.file}.part"
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with self._fs.open_input_stream(f"{self._root}/{shard.file}") as source, scratch.open("wb") as file:
-                    shutil.copyfileobj(source, file, _BUFFER)
-                    file.flush()
-                    os.fsync(file.fileno())
+                with self._fs.open_input_stream(f"{self._root}/{shard.file}") as source:
+                    write_synced(scratch, iter(lambda: source.read(_BUFFER), b""))
                 check_sum(scratch, shard)
                 scratch.replace(self.cache / shard.file)
                 return

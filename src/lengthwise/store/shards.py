@@ -1,10 +1,10 @@
 """Write one shard, and map shards back into a dataset without trusting them."""
 
 import hashlib
-import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,38 +12,32 @@ from lengthwise.base.threads import on_threads
 from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.dataset.dataset import Dataset
+from lengthwise.store.folder import write_synced
 from lengthwise.store.manifest import Manifest, Shard
 
 _CHECKED_ON_OPEN = 4 << 20  # the sums of a store this small take no time worth saving
 _OPENED_ON_THREADS = 1 << 30  # opening a store this large is mostly waiting for the disk
 
 
-class _Summing:
-    """A file that hashes what is written to it."""
+class _Parts(list[Any]):
+    """A file that only notes the buffers that are written to it."""
 
     closed = False
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.file, self.sum = file, hashlib.sha256()
-
-    def write(self, data: Any) -> int:
-        self.sum.update(data)
-        return self.file.write(data)
+    write = list.append
 
 
 def write_shard(columns: dict[str, pa.ChunkedArray], folder: Path, number: int) -> Shard:
     # One batch opens fastest. And a slice, unlike its copy, would be padded with its neighbours' bytes.
-    table = pa.RecordBatch.from_arrays(list(map(arrays.copied, columns.values())), list(columns))
-    scratch = folder / "shard.part"
-    with scratch.open("wb") as file:
-        sink = _Summing(file)
-        with pa.ipc.new_file(sink, table.schema) as writer:
-            writer.write_batch(table)
-        file.flush()
-        os.fsync(file.fileno())
-        size = file.tell()
-    digest = sink.sum.hexdigest()
-    shard = Shard(f"{number:05}-{digest[:16]}.arrow", len(table), size, digest)
+    table, parts = pa.RecordBatch.from_arrays(list(map(arrays.copied, columns.values())), list(columns)), _Parts()
+    with pa.ipc.new_file(parts, table.schema) as writer:
+        writer.write_batch(table)
+    scratch, digest = folder / "shard.part", hashlib.sha256()
+    with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as pool:
+        written = pool.submit(write_synced, scratch, parts)
+        for part in parts:
+            digest.update(part)
+        written.result()
+    shard = Shard(f"{number:05}-{digest.hexdigest()[:16]}.arrow", len(table), sum(map(len, parts)), digest.hexdigest())
     scratch.replace(folder / shard.file)
     return shard
 
@@ -58,11 +52,14 @@ def _damaged(path: Path, cause: object) -> ValueError:
     return ValueError(f"{path} is damaged: {cause}. Copy the store again, or prepare it again.")
 
 
-def open_shards(folder: Path, manifest: Manifest) -> Dataset:
-    """Map a store. This reads and checks all offsets, since kernels trust them, but no values."""
+def open_shards(folder: Path, manifest: Manifest, fresh: bool = False) -> Dataset:
+    """Map a store. This reads and checks all offsets, since kernels trust them, but no values.
+
+    A small store has its sums checked too, unless it is `fresh` from this process.
+    """
     size = sum(shard.bytes for shard in manifest.shards)
     expected = [(name, str(form.type)) for name, form in manifest.columns.items()]
-    mapping = partial(_map, folder, size <= _CHECKED_ON_OPEN)
+    mapping = partial(_map, folder, size <= _CHECKED_ON_OPEN and not fresh)
     large = size > _OPENED_ON_THREADS
     tables = list(on_threads(mapping, manifest.shards, 8) if large else map(mapping, manifest.shards))
     for shard, table in zip(manifest.shards, tables):

@@ -9,13 +9,11 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
-import pyarrow as pa
-
 from lengthwise.base.checks import whole
 from lengthwise.dataset import merge
-from lengthwise.dataset.dataset import Dataset, join, of_arrays
-from lengthwise.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted
-from lengthwise.store.manifest import NAME, Manifest, check_replaceable, write_whole
+from lengthwise.dataset.dataset import Dataset, join
+from lengthwise.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted, write_synced
+from lengthwise.store.manifest import NAME, Manifest, Shard, check_replaceable
 from lengthwise.store.reader import opened
 from lengthwise.store.remote import Remote, is_url
 from lengthwise.store.shards import open_shards, write_shard
@@ -107,27 +105,28 @@ class Writer:
         kept = set()
         while self._keys and (notes := list(self._stage.glob(f"{len(self._notes)}_*_*.json"))):
             pieces = int(notes[0].name.split("_")[1])
+            note = self._note(pieces)
             try:
-                manifest, shard = self._open(self._note(pieces))
+                manifest = Manifest.decode(note.read_bytes(), note)
+                shard = open_shards(self._stage, manifest)
             except (OSError, ValueError):
                 break
-            kept |= {self._note(pieces).name, manifest.shards[0].file}
-            self._accept(shard, pieces)
+            kept |= {note.name, manifest.shards[0].file}
+            self._widen(shard)
+            self._notes.append(note)
+            self.done += pieces
         for path in self._stage.iterdir():
             if path.name not in kept:
                 path.unlink()
 
-    def _open(self, note: Path) -> tuple[Manifest, Dataset]:
-        manifest = Manifest.decode(note.read_bytes(), note)
-        return manifest, open_shards(self._stage, manifest)
-
-    def _accept(self, shard: Dataset, pieces: int) -> None:
-        forms = {name: merge.Form.of(column) for name, column in shard.by_name.items()}
-        for name, form in (self._forms | forms).items():
-            sides = [self._forms, forms] if self._notes else [forms]
-            self._forms[name] = merge.common_form(name, [side.get(name, merge.empty_form(form)) for side in sides])
-        self._notes.append(self._note(pieces))
-        self.done += pieces
+    def _widen(self, rows: Dataset) -> None:
+        """Make the store's forms hold these rows too."""
+        forms = _forms(rows)
+        sides = [self._forms, forms] if self._notes else [forms]
+        self._forms = {
+            name: merge.common_form(name, [side.get(name, merge.empty_form(form)) for side in sides])
+            for name, form in (self._forms | forms).items()
+        }
 
     def add(self, piece: Dataset) -> None:
         self._pieces.append(piece)
@@ -143,51 +142,58 @@ class Writer:
             self._writing.result()
 
     def _flush(self, waiting: list[Dataset]) -> None:
-        pieces, joined = len(waiting), join(waiting)
+        note, pieces, rows = self._note(len(waiting)), len(waiting), join(waiting)
         waiting.clear()
-        if not joined.columns:  # only notes of what was left out
-            none = {name: (pa.nulls(0, form.type), form.vocab, form.settings) for name, form in self._forms.items()}
-            joined = of_arrays(none, joined.left_out, joined.skipped)
-        forms = {name: merge.Form.of(column) for name, column in joined.by_name.items()}
-        shard = write_shard({name: c.arrow() for name, c in joined.by_name.items()}, self._stage, len(self._notes))
-        note = Manifest(forms, [shard], joined.left_out, joined.skipped).encode()
-        write_whole(self._note(pieces), note, self._stage / "note.part")
-        self._accept(joined, pieces)
+        self._widen(rows)
+        forms = _forms(rows)
+        shard = self._write(rows, forms, len(self._notes))
+        note.write_bytes(Manifest(forms, [shard], rows.left_out, rows.skipped).encode())  # its sum tells if it is cut
+        self._notes.append(note)
+        self.done += pieces
+
+    def _write(self, rows: Dataset, forms: dict[str, merge.Form], number: int) -> Shard:
+        rows = rows.piece(0, len(rows))  # no view
+        columns = {name: merge.or_empty(rows.by_name.get(name), form, len(rows)) for name, form in forms.items()}
+        data = {name: merge.in_form([columns[name]], form)[0] for name, form in forms.items()}
+        return write_shard(data, self._stage, number)
 
     def publish(self) -> Dataset:
         self._wait()
-        if self._pieces or not self._notes:
-            self._flush(self._pieces)
+        last = join(self._pieces)
+        if last.columns:
+            self._widen(last)
         left_out: Counter[str] = Counter()
         manifest = Manifest(self._forms, [], left_out)
-        for note in self._notes:
-            part = self._finish_shard(note, len(manifest.shards))
-            manifest.shards += part.shards
+        for number, note in enumerate(self._notes):
+            part = Manifest.decode(note.read_bytes(), note)
+            manifest.shards.append(self._final(part, number))
             manifest.skipped += part.skipped
             left_out.update(part.left_out)
-        encoded = manifest.encode()
+        if len(last) or not self._notes:
+            manifest.shards.append(self._write(last, self._forms, len(self._notes)))
+        manifest.skipped += last.skipped
+        left_out.update(last.left_out)
+        write_synced(self._stage / "manifest.part", [manifest.encode()])
         for shard in manifest.shards:
             (self._stage / shard.file).replace(self._folder / shard.file)
-        write_whole(self._folder / NAME, encoded, self._stage / "note.part")
+        (self._stage / "manifest.part").replace(self._folder / NAME)
         remove_unlisted(self._folder, manifest)
         shutil.rmtree(self._stage)
         if self._remote:
             self._remote.upload(manifest, self._overwrite)
-        return opened(self._folder, Manifest.decode(encoded, self._folder), self._origin)
+        return opened(self._folder, manifest, self._origin, fresh=True)
 
-    def _finish_shard(self, note: Path, number: int) -> Manifest:
-        """Write a shard again if its ids or types are not the final ones."""
-        manifest = Manifest.decode(note.read_bytes(), note)
-        had = [(name, form.type, form.vocab) for name, form in manifest.columns.items()]
-        if had != [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
-            old = open_shards(self._stage, manifest)
-            columns = {
-                name: merge.in_form(merge.or_empty(old.by_name.get(name), form, len(old)), form)
-                for name, form in self._forms.items()
-            }
-            new = write_shard(columns, self._stage, number)
-            if new.file != manifest.shards[0].file:
-                with suppress(PermissionError):
-                    (self._stage / manifest.shards[0].file).unlink()
-            manifest.shards = [new]
-        return manifest
+    def _final(self, waiting: Manifest, number: int) -> Shard:
+        """A waiting shard, written again if its ids or types are not the final ones."""
+        old, had = waiting.shards[0], [(name, form.type, form.vocab) for name, form in waiting.columns.items()]
+        if had == [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
+            return old
+        new = self._write(open_shards(self._stage, waiting, fresh=True), self._forms, number)
+        if new.file != old.file:
+            with suppress(PermissionError):
+                (self._stage / old.file).unlink()
+        return new
+
+
+def _forms(rows: Dataset) -> dict[str, merge.Form]:
+    return {name: merge.Form.of(column) for name, column in rows.by_name.items()}

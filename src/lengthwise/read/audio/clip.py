@@ -9,7 +9,7 @@ from lengthwise.base import limits
 from lengthwise.base.checks import optional
 from lengthwise.read.audio import mp3
 
-SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".oga", ".aif", ".aiff", ".au", ".caf", ".w64", ".nist")
+SUFFIXES = tuple(f".{name}" for name in "wav flac mp3 ogg opus sph oga aif aiff au caf w64 nist".split())  # noqa: SIM905
 UNREADABLE = (".m4a", ".aac", ".wma", ".webm", ".mp4", ".amr")  # audio too, so they are errors and not ignored
 _BLOCK_VALUES = 1 << 22
 _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
@@ -21,6 +21,7 @@ class Clip(NamedTuple):
     where: str  # its line in a manifest, or its path
     start: float = 0.0  # seconds
     end: float | None = None
+    channel: int | None = None  # as its manifest says; a mono file may be that channel on its own
 
 
 def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarray, int]:
@@ -45,6 +46,7 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
 
 def _read(file: Any, clip: Clip, channel: int | None, rate: int | None, stated: bool) -> np.ndarray:
     own_rate = file.samplerate
+    channel = clip.channel if channel is None and file.channels > 1 else channel
     if channel is not None and channel >= file.channels:
         raise ValueError(f"it has {file.channels} channel(s), so there is no channel {channel}.")
     first = round(clip.start * own_rate)
@@ -81,7 +83,8 @@ def _read(file: Any, clip: Clip, channel: int | None, rate: int | None, stated: 
 
 def seconds(value: Any, name: str, where: str) -> float:
     try:
-        number = float(str(value).replace(",", "."))
+        parts = str(value).replace(",", ".").rsplit(":", 2)  # as in 1:02:03.5
+        number = sum(float(part) * 60**at for at, part in enumerate(reversed(parts)))
     except ValueError:
         number = np.nan
     if not 0 <= number < 1e9:

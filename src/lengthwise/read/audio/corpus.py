@@ -1,6 +1,8 @@
 """Tell what kind of corpus a path is, and list its clips."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from lengthwise.read.table import table
 
 _MAIN_MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "validated.tsv")
 _BESIDE = (".normalized.txt", ".txt", ".lab")
+_SAMPLE_SPAN = re.compile(r"^0 \d{4,} ")  # TIMIT puts it before each transcript
 
 
 @dataclass(frozen=True)
@@ -99,12 +102,18 @@ class Corpus:
         for id in () if near else sorted(lines.keys() - set(ids)):
             self.faults.add(f"{lines[id][0]}: {brief(id)} has a transcript but no audio file.")
 
+        # VCTK and others keep the transcripts in a tree of their own.
+        apart = Counter(os.path.basename(name) for name in others) + Counter(id.lower() for id in ids)
+        by_name = {name: path for key, path in others.items() if apart[name := os.path.basename(key)] == 1}
+
         def fields(file: Found, id: str) -> dict[str, Any]:
             if id in lines:
                 return {"text": lines[id][1]} | dict(zip(("speaker", "chapter"), id.split("-")[:-1]))
-            for name in (os.path.splitext(file.path)[0].lower() + ending for ending in _BESIDE):
-                if name in others:
-                    return {"text": " ".join(line for _, line in files.numbered_lines(others[name], self._encoding))}
+            places = [others.get(os.path.splitext(file.path)[0].lower() + ending) for ending in _BESIDE]
+            places += [by_name.get(id.lower() + ending) for ending in _BESIDE if apart[id.lower()] == 1]
+            for path in filter(None, places):
+                text = " ".join(line for _, line in files.numbered_lines(path, self._encoding))
+                return {"text": _SAMPLE_SPAN.sub("", text)}
             return {}
 
         return list(map(fields, audio, ids))

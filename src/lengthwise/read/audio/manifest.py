@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,12 @@ ROLES = {
     "start": "",
     "end": "",
     "duration": "duration",
+    "channel": "channel",
 }
 _UNIT = r"(?:time)?(?:s|secs?|seconds|(?P<milli>ms|msec|millis|milliseconds)|(?P<other>samples?|frames?))?"
 _BOUNDS = {"start": "start|begin|onset|offset", "end": "end|stop|offset"}  # after an onset, an offset is the end
+_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_CODE = re.compile(r"[A-Za-z_-]*\d[\w-]*", re.ASCII)  # such as a speaker's
 _COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
@@ -43,7 +47,7 @@ def open_manifest(path: Path, columns: Mapping[str, str | int], options: TableOp
     for role, words in _BOUNDS.items():
         for word in words.split("|"):
             for at, name in enumerate(table.names):
-                if re.fullmatch(f"(?:seg|segment)?{word}{_UNIT}", plain(name)) and at not in roles.values():
+                if re.fullmatch(f"(?:seg|segment|t|time)?{word}{_UNIT}", plain(name)) and at not in roles.values():
                     roles.setdefault(role, at)
     return table, roles
 
@@ -73,25 +77,55 @@ def manifest_clips(
         raise ValueError(f"{path} has no column of audio files. {table.describe()} Name it in `columns` (--column).")
     keys = {role: table.names[at] if is_json else at for role, at in roles.items()}
     if not is_json:
-        _read_numbers(
-            [row for _, row in rows], set(range(table.width)) - {roles.get(r) for r in ROLES if r != "duration"}
-        )
+        named = {at for role, at in roles.items() if role not in ("duration", "channel")}
+        _read_numbers([row for _, row in rows], set(range(table.width)) - named)
+    if "start" not in roles and "text" in roles:
+        _refuse_unnamed_segments(path, [row for _, row in rows], keys, table.names)
+    channels = _channels({str(row.get(keys["channel"])) for _, row in rows} if "channel" in keys else set())
     locate = locator([name for _, row in rows if isinstance(name := row.get(keys["audio"]), str)], path.parent, root)
     units = {role: _seconds_in(table.names[at], path) for role, at in roles.items() if role in _BOUNDS and table.names}
     for where, row in rows:
         try:
-            yield _clip(where, row, keys, table.names, locate, units)
+            clip = _clip(where, row, keys, table.names, locate, units)
+            yield clip._replace(channel=channels.get(str(row.get(keys["channel"])))) if channels else clip
         except ValueError as error:
             faults.add(error)
 
 
 def _guess_roles(rows: list[dict[Any, str]], width: int) -> dict[str, int]:
-    """With no header, the file comes first, and the text is the wordier of the next two (LJSpeech's normalised)."""
+    """With no header, the text is the wordier of the first two columns that read as prose (LJSpeech's normalised)."""
     audio = next((at for at in range(width) if files.suffix(rows[0][at]) in SUFFIXES), 0)
-    others = [at for at in range(width) if at != audio][:2]
-    texts = {at: [row[at] for row in rows if not is_number(row[at])] for at in reversed(others)}
-    sizes = {at: (sum(" " in text for text in each), sum(map(len, each))) for at, each in texts.items()}
+    texts = {at: [row[at] for row in rows if not is_number(row[at])] for at in range(width) if at != audio}
+    words = [at for at, each in texts.items() if not all(map(_CODE.fullmatch, each))]
+    prose = [at for at in words if not all(text.isascii() and text.isalpha() for text in texts[at])]
+    chosen = (prose or words or list(texts))[:2]
+    sizes = {at: (sum(" " in text for text in texts[at]), sum(map(len, texts[at]))) for at in reversed(chosen)}
     return {"audio": audio} | ({"text": max(sizes, key=sizes.__getitem__)} if sizes else {})
+
+
+def _refuse_unnamed_segments(path: Path, rows: list[dict[Any, Any]], keys: dict[str, Any], names: Any) -> None:
+    """A file that comes again with another text, and with two rising numbers, is cut by columns that we don't know."""
+    for row, after in pairwise(rows):
+        if row.get(keys["audio"]) == after.get(keys["audio"]) and row.get(keys["text"]) != after.get(keys["text"]):
+            numbers = [key for key in row if {type(row[key]), type(after.get(key))} <= {int, float}]
+            for start, end in pairwise(key for key in numbers if key not in keys.values()):
+                if row[start] < row[end] <= after[start] < after[end]:
+                    start, end = (key if isinstance(key, str) or not names else names[key] for key in (start, end))
+                    raise ValueError(
+                        f"{path}: the columns {start!r} and {end!r} seem to cut segments. Name them, as in "
+                        f"columns={ {'start': start, 'end': end} } (--column start={start} --column end={end})."
+                    )
+            return
+
+
+def _channels(values: set[str]) -> dict[str, int]:
+    """What a column of channels means. One number throughout, but for 0, only describes the files."""
+    values = values - {"", "None"}
+    if all(value.lower() in _SIDES for value in values):
+        return {value: _SIDES[value.lower()] for value in values}
+    if all(re.fullmatch(r"\d\d?", value) for value in values) and (len(values) > 1 or "0" in values):
+        return {value: int(value) - ("0" not in values) for value in values}
+    return {}
 
 
 def _read_numbers(rows: list[dict[Any, Any]], columns: set[int]) -> None:

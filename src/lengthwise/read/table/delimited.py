@@ -14,7 +14,7 @@ import pyarrow.csv
 from lengthwise.base import limits
 from lengthwise.dataset import arrays
 from lengthwise.read.files import Lines
-from lengthwise.read.table.dialect import SPACES, Dialect
+from lengthwise.read.table.dialect import SPACES, Dialect, split
 
 
 @cache
@@ -62,7 +62,7 @@ class BadQuote(ValueError):
 
 @dataclass(frozen=True)
 class DelimitedBlock:
-    """Whole records, not yet parsed. Rows in which every cell is blank do not count."""
+    """Whole records, not yet parsed. Rows that are blank, or that repeat the header, do not count."""
 
     lines: Lines
     dialect: Dialect
@@ -80,11 +80,18 @@ class DelimitedBlock:
         if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
             cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
             data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + b"x" * bool(found[1].strip()), data)
-        line = 0
+        line, lines = 0, self._data().decode().split("\n")
         for record in data.split(b"\n"):
-            if record.replace(delimiter, b"").decode().strip():
+            text, header = lines[line], self._header
+            is_header = header and header[1] in text and tuple(split(text, self.dialect.delimiter)) == header
+            if record.replace(delimiter, b"").decode().strip() and not is_header:
                 yield line, record.count(delimiter) + 1
             line += 1 + record.count(b"\r")
+
+    @property
+    def _header(self) -> tuple[str, ...] | None:
+        """What files that were joined end to end repeat. In a single column, that could be a row."""
+        return self.dialect.names if self.dialect.width > 1 else None
 
     def _data(self) -> bytes:
         data = self.lines.data
@@ -132,9 +139,13 @@ class DelimitedBlock:
                 f"Quote cells that hold {self.dialect.delimiter!r}, or name the right separator with `delimiter`."
             ) from None
         chosen = [pc.utf8_trim_whitespace(cells[at]) for at in columns]
-        if not arrays.to_numpy(pc.binary_length(chosen[0])).all():
-            filled = reduce(pc.add, (pc.binary_length(pc.utf8_trim_whitespace(cell)) for cell in cells))
-            chosen = [column.filter(filled.cast(pa.bool_())) for column in chosen]
+        names = arrays.strings(list(self._header or [""] * len(cells)))
+        sizes = arrays.to_numpy(pc.binary_length(chosen[0]))
+        if not sizes.all() or pc.any(pc.equal(chosen[0], names[columns[0]])).as_py():
+            cells = list(map(pc.utf8_trim_whitespace, cells))
+            filled = reduce(pc.add, map(pc.binary_length, cells)).cast(pa.bool_())
+            kept = pc.and_(filled, reduce(pc.or_, map(pc.not_equal, cells, names)))
+            chosen = [column.filter(kept) for column in chosen]
         return chosen
 
     def labels(self, column: int) -> list[Any]:

@@ -12,8 +12,11 @@ from functools import lru_cache
 SPACES = " "  # as a delimiter: any run of spaces or tabs
 _DELIMITERS = ("\t", "|", ";", ",")  # on a tie, the one that is rarer in prose wins
 _SAMPLE_LINES = 40
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+MISSING = r"^(|#?N/A|n/a|NA|NULL|null|None|\?)$"  # in a column of numbers
+DATE_OR_TIME = re.compile(r"\d:\d\d")
+_SIGN = "[-+\u2212]?"
+_NUMBER = re.compile(rf"{_SIGN}((\d+[.,]?\d*|[.,]\d+)(e{_SIGN}\d+)?|nan|inf)", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(rf"{_SIGN}\d*,\d+([eE]{_SIGN}\d+)?")
 _HEADER_WORDS = {"text", "sentence", "name", "word", "label", "id", "title", "source", "target", "prompt", "path"}
 
 
@@ -122,15 +125,21 @@ def _numeric_start(rows: list[list[str]]) -> tuple[int | None, int]:
         return 0, 1
     full = [at for at, row in enumerate(rows) if len(row) == width[0][0] or len(row) + 1 == width[0][0] > 2]
     numbers = [at for at in full if counts[at]]
+    places = [at for at, cell in enumerate(rows[numbers[-1]]) if is_number(cell)]
     # "Rate,100" above the header is not a row: the header is the last thing before the numbers go on.
-    words = [at for at in full if not counts[at] and at < numbers[-1] and sum(map(bool, rows[at])) * 2 >= width[0][0]]
-    words = [at for at in words if all(not is_number(rows[early][0]) for early in numbers if early < at)]
+    begun = next((at for at in numbers if _starts_as_data(rows[at], rows[numbers[-1]])), numbers[-1])
+    words = [at for at in full if at < begun and not counts[at] and sum(map(bool, rows[at])) * 2 >= width[0][0]]
+    words = [at for at in words if not all(re.match(MISSING, cell) for p in places for cell in rows[at][p : p + 1])]
     if not words:
         return None, numbers[0]
     head = max(
         words, key=lambda at: (len(set(filter(None, rows[at]))), at + 1 not in words or at - 1 not in words, -at)
     )
     return head, words[-1] + 1
+
+
+def _starts_as_data(row: list[str], last: list[str]) -> bool:
+    return is_number(row[0]) or row[0] == last[0] or all(DATE_OR_TIME.search(each[0]) for each in (row, last))
 
 
 def _text_start(rows: list[list[str]], wanted: set[str]) -> tuple[int | None, int]:

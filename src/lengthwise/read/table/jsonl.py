@@ -14,6 +14,8 @@ from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
 from lengthwise.read.files import Lines
 
+_DEPTH = 8
+
 
 @dataclass(frozen=True)
 class JsonBlock:
@@ -30,7 +32,7 @@ class JsonBlock:
         return (self.lines.where(at) for at, _ in self._lines())
 
     def values(self, most: int | None = None) -> list[dict[Any, Any]]:
-        """The rows, with whatever keys and types each has."""
+        """The rows, with whatever keys and types each has. A key of a nested object reads as "outer.inner"."""
         rows = []
         for at, line in islice(self._lines(), most):
             try:
@@ -40,7 +42,7 @@ class JsonBlock:
                 raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
             if not isinstance(row, dict):
                 raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
-            rows.append(row)
+            rows.append(_flat(row) if line.count(b"{") > 1 else row)
         return rows
 
     def labels(self, column: int) -> list[Any]:
@@ -68,6 +70,14 @@ class JsonBlock:
                     what = brief(found[name]) if name in found else "missing"
                     raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
         return [arrays.strings([row[name] for row in rows]) for name in names]
+
+
+def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        deeper = isinstance(value, dict) and prefix.count(".") < _DEPTH
+        flat |= _flat(value, f"{prefix}{key}.") if deeper else {prefix + key: value}
+    return flat
 
 
 def from_array(blocks: Iterator[Lines]) -> Lines:

@@ -14,13 +14,11 @@ from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
 from lengthwise.read.files import count_lines
 from lengthwise.read.table.delimited import DelimitedBlock
-from lengthwise.read.table.dialect import is_number
+from lengthwise.read.table.dialect import MISSING, is_number
 from lengthwise.read.table.table import Table
 
 Types = dict[int, pa.DataType]
 Cells = list[Any]  # a NumPy array for each column of numbers, with NaN for what is missing; an Arrow one for text
-
-_MISSING = r"^(|#?N/A|n/a|NA|NULL|null|\?)$"
 
 
 def cells_of(table: Table, types: Types, blocks: int | None = None) -> Cells:
@@ -71,7 +69,7 @@ def _cells(block: DelimitedBlock, types: Types) -> Cells:
 
 
 def _cast(block: DelimitedBlock, given: pa.Array, column: int, kind: pa.DataType, comma: bool) -> np.ndarray:
-    texts = pc.if_else(pc.match_substring_regex(given, _MISSING), None, given)
+    texts = pc.if_else(pc.match_substring_regex(given, MISSING), None, given)
     texts = pc.replace_substring(pc.utf8_ltrim(texts, "+"), "\u2212", "-")
     if comma:
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")

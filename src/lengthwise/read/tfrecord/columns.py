@@ -1,6 +1,7 @@
 """Turn the features of a block of records into columns."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,7 @@ class Malformed(Exception):
 class _Feature(NamedTuple):
     values: pa.Array
     offsets: np.ndarray  # of each record among the values
-    frames: (
-        tuple[np.ndarray, np.ndarray] | None
-    )  # in a feature list: the values of each frame, the frames of each record
+    frames: tuple[np.ndarray, np.ndarray] | None  # in a feature list: each frame's values, each record's frames
 
 
 def columns_of(block: Records, specs: dict[str, Spec], ours: bool, only: list[str]) -> dict[str, Any]:
@@ -111,6 +110,16 @@ def _as_found(feature: _Feature) -> pa.Array:
     return arrays.sequences(arrays.sequences(values, frames[0]), frames[1])
 
 
+def _serialized_by(value: bytes) -> str | None:
+    if value.startswith(b"\x93NUMPY"):
+        return "np.save"
+    if (head := re.match(rb"(?s)\x08[\x01-\x17]\x12(.)", value)) and (start := 5 + head[1][0]) < len(value):
+        size = re.match(rb"(?s)[\x80-\xff]{0,4}.", value[start : start + 5])[0]  # type: ignore[index]
+        if start + len(size) + sum((byte & 127) << 7 * at for at, byte in enumerate(size)) == len(value):
+            return "tf.io.serialize_tensor"
+    return None
+
+
 def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: bool) -> pa.Array:
     assert spec.shape is not None
     values, offsets, _ = feature
@@ -118,6 +127,11 @@ def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: boo
     shape, unit = spec.shape[sequence:], 1
     if is_raw := spec.dtype not in TEXT_TYPES and values.type == pa.large_binary():
         flat, ends = arrays.bytes_of(values)
+        if len(values) and (maker := _serialized_by(flat[: ends[1]].tobytes())):
+            raise ValueError(
+                f"{block.where(0)}: {name!r} was written by {maker}, so its bytes start with a header. Leave it out "
+                "of `decode`, and parse it in `map`."
+            )
         offsets, unit = ends[offsets], np.dtype(spec.dtype).itemsize
     size, counts = min(math.prod(shape) * unit, 1 << 62), np.diff(offsets)
     may_be_missing = ours and not spec.shape

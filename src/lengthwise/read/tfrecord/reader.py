@@ -65,14 +65,12 @@ def is_ours(path: Path) -> bool:
 
 def _files(paths: files.Paths) -> list[Path]:
     """With the shards of each name that is not itself a file. In a folder, our own sets must be whole."""
-    found = []
-    for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        some = (not path.exists() and whole_set(path)) or files.files_in(path)
-        for base, shard in {base_of(each): each for each in some}.items() if path.is_dir() else ():
+    names = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    for folder in filter(Path.is_dir, names):
+        for base, shard in {base_of(each): each for each in files.files_in(folder)}.items():
             if base != shard and is_ours(shard):
                 whole_set(base)
-        found += some
-    return found
+    return files.files_in([each for path in names for each in (not path.exists() and whole_set(path)) or [path]])
 
 
 def _tasks(paths: list[Path]) -> Iterator[Task]:

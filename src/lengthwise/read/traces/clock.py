@@ -84,6 +84,7 @@ def from_text(texts: pa.Array, form: str | None, where: Callable[[int], str]) ->
             return from_numbers(arrays.to_numpy(texts.cast(kind).cast(pa.int64())), "ns", None, "")
         except pa.ArrowInvalid:
             pass
+    texts = pc.replace_substring_regex(texts, "^0 days ", "")  # pandas writes a time span so
     # strptime has no fractions of a second.
     parts = pc.extract_regex(
         texts, r"^(?P<head>.*?)(?:(?P<seconds>:\d\d:\d\d)[.,:](?P<fraction>\d{1,9})\d*(?P<tail>.*))?$"

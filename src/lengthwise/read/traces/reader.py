@@ -22,7 +22,7 @@ from lengthwise.read.traces import align, cambridge, clock, uea
 from lengthwise.read.traces.recordings import Recording, recordings_in
 from lengthwise.read.traces.stream import Stream
 from lengthwise.read.traces.tables import Parsed, TableReader
-from lengthwise.read.vocabs import label_ids
+from lengthwise.read.vocabs import label_ids, labels_of
 
 _TASK_BYTES = 1 << 20
 
@@ -81,7 +81,7 @@ def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | 
             found |= dict.fromkeys(uea.header_of(path, encoding).get("classlabel", [])[1:], path)
         elif "label" in recording.fields:
             found[recording.fields["label"]] = path
-    return label_ids(list(found), vocab, list(found.values()).__getitem__)[1] if found else None
+    return label_ids(list(found), labels_of(vocab, None), list(found.values()).__getitem__)[1] if found else None
 
 
 class _Task(NamedTuple):
@@ -198,7 +198,7 @@ class _Read:
             own = align.own_rate(tracks)
             if own and not (self.rate and align.is_near(own, self.rate)):
                 raise ValueError(f"{where} is at {own:g} Hz, and the first recording at {self.rate}. Pass `rate`.")
-            if rows := align.as_recorded(tracks):
+            if all(stream.whole for stream in streams) and (rows := align.as_recorded(tracks)):
                 return rows
         return [(values, None) for values in align.resampled(where, tracks, self.rate or 1, left_out)]
 

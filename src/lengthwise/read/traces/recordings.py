@@ -47,6 +47,7 @@ def _described(roots: list[Path], pattern: Pattern | None, faults: Faults) -> It
     data = [file for file in found if not file.inner or _is_data(file.name.rpartition("/")[2])]
     if not data:
         raise ValueError(f"There are no trace files ({', '.join(SUFFIXES)}) in {files.named(roots)}")
+    files.refuse_twins([file.path for file in data if file.inner])
     faults.left_out[_NO_TRACES] += len(found) - len(data)
     labels = class_folders(data)
     labelled = any(labels)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.read.table.dialect import Dialect, is_number, plain
-from lengthwise.read.traces.clock import clock_rank
+from lengthwise.read.table.dialect import DATE_OR_TIME, Dialect, is_number, plain
+from lengthwise.read.traces.clock import NANOS, clock_rank, is_epoch
 
 # Numbers that are no signal; a label among the channels would give the answer away.
 _NOT_CHANNELS = re.compile(
@@ -16,7 +16,6 @@ _NOT_CHANNELS = re.compile(
 )
 _SOURCES = re.compile(r"(subject|user|participant)(id|name)?|(sensor|device)(id|name|type)?")
 _NUMBER_WITH_MARKS = re.compile(r"\W?\d+(?:[.,]\d{3})*(?:[.,]\d+)?[^\d,]{0,8}")  # to be refused, not taken as text
-_DATE_OR_TIME = re.compile(r"\d:\d\d")
 
 
 class Roles(NamedTuple):
@@ -56,9 +55,24 @@ class _Seen(NamedTuple):
         return few and bool(_SOURCES.fullmatch(self.name))
 
     @property
+    def numbers(self) -> list[float]:
+        return [float(cell.replace(",", ".").replace("\u2212", "-")) for cell in self.cells if is_number(cell)]
+
+    @property
     def runs_one_way(self) -> bool:
-        steps = np.diff([float(cell.replace(",", ".")) for cell in self.cells if is_number(cell)])
+        steps = np.diff(self.numbers)
         return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8
+
+    @property
+    def looks_like_clock(self) -> bool:
+        """Whatever its name: dates, rising epoch times, or the index of seconds that pandas writes first."""
+        if len(set(self.cells)) < 2 or not self.is_numeric:
+            return len(set(self.cells)) > 1 and all(map(DATE_OR_TIME.search, self.cells))
+        numbers = self.numbers
+        if len(numbers) < len(self.cells) or numbers != sorted(numbers):
+            return False
+        is_index = not self.at and not self.name and not self.is_whole
+        return is_index or any(is_epoch(numbers[0], unit) and is_epoch(numbers[-1], unit) for unit in NANOS)
 
 
 @lru_cache(maxsize=64)
@@ -68,7 +82,9 @@ def roles_of(dialect: Dialect, told: tuple[int, ...] | None, wanted: tuple[str, 
     columns = [_Seen(at, plain(name), [row[at] for row in rows if row[at]]) for at, name in enumerate(names)]
     # "T" may be a temperature and "contact time" a signal, so such names count only over values that run one way.
     ranks = [rank if rank == 3 or each.runs_one_way else 0 for rank, each in zip(map(clock_rank, names), columns)]
-    clock = told if told is not None else _named_clock(columns, ranks) if dialect.names else _first_as_clock(columns)
+    clock = told
+    if clock is None:
+        clock = _named_clock(columns, ranks, wanted) if dialect.names else _first_as_clock(columns)
     channels, sources, unused = [], [], []
     for each in columns:
         if each.at in clock or not (each.cells or each.name):
@@ -88,9 +104,11 @@ def roles_of(dialect: Dialect, told: tuple[int, ...] | None, wanted: tuple[str, 
     return Roles(clock, tuple(channels), tuple(sources), types, tuple(unused), unsure)
 
 
-def _named_clock(columns: list[_Seen], ranks: list[int]) -> tuple[int, ...]:
+def _named_clock(columns: list[_Seen], ranks: list[int], wanted: tuple[str, ...]) -> tuple[int, ...]:
     found = [each for each in columns if ranks[each.at] and each.cells and not each.is_counter]
     found.sort(key=lambda each: (-ranks[each.at], not each.is_numeric, each.name))
+    free = (each for each in columns if each.name not in wanted and not each.name.endswith("id"))
+    found = found or [each for each in free if each.looks_like_clock]
     apart = [each for word in ("date", "time") for each in found if each.name == word and not each.is_numeric]
     return tuple(each.at for each in (apart if len(apart) == 2 and not found[0].is_numeric else found[:1]))
 
@@ -98,7 +116,7 @@ def _named_clock(columns: list[_Seen], ranks: list[int]) -> tuple[int, ...]:
 def _first_as_clock(columns: list[_Seen]) -> tuple[int, ...]:
     first, *others = columns
     may_be = first.is_numeric and not first.is_counter and any(each.is_numeric for each in others)
-    return (0,) if may_be or any(map(_DATE_OR_TIME.search, first.cells)) else ()
+    return (0,) if may_be or any(map(DATE_OR_TIME.search, first.cells)) else ()
 
 
 def _clock_type(column: _Seen) -> pa.DataType:
