@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections import deque
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 import pyarrow as pa
 
@@ -60,6 +60,15 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
 
 
+def _settle():
+    """Wait for what the last contestant left behind: unwritten files, and worker processes that are still exiting."""
+    os.sync()
+    for _ in range(150):
+        if Path("/proc/loadavg").read_text().split()[3].startswith("1/"):  # nothing but this is running
+            return
+        sleep(0.02)
+
+
 def _timed(function):
     start = perf_counter()
     function()
@@ -67,13 +76,8 @@ def _timed(function):
 
 
 def _shown(seconds):
-    return (
-        f"{seconds:.2f} s"
-        if seconds >= 1
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds >= 1e-3
-        else f"{seconds * 1e6:.3g} us"
-    )
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def race(name, ours, peers=None, targets=None, per=1):
@@ -94,7 +98,7 @@ def race(name, ours, peers=None, targets=None, per=1):
     times = [[] for _ in entries]
     for turn in range(1, 4):  # in turns, so that a slow spell of the machine hits all alike
         for found, (_, function, _) in zip(times, entries):
-            os.sync()  # or one that syncs its files would wait for those of one that does not
+            _settle()
             while (len(found) < turn and sum(found) < 2) or sum(found) < _SECONDS * turn / 3:
                 found.append(_timed(function))
     seconds = [min(found) / count for found, (*_, count) in zip(times, entries)]

@@ -1,12 +1,14 @@
 """Compile kernels, and give them the few machine operations that Numba lacks."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 Kernel = Callable[..., Any]
@@ -83,6 +85,32 @@ def prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(args[0], cgutils.voidptr_t), number(0), number(3), number(1)])
 
     return types.void(types.int64), build
+
+
+@intrinsic
+def from_half(_: Any, bits: Any) -> Any:
+    """The float32 of a float16's bits. Only a processor with the feature "f16c" is known to convert them."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
+
+    return types.float32(types.uint16), build
+
+
+@intrinsic
+def to_half(_: Any, value: Any) -> Any:
+    """The bits of the nearest float16, on the same processors."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.fptrunc(args[0], ir.HalfType()), ir.IntType(16))
+
+    return types.uint16(types.float32), build
+
+
+@cache
+def has_feature(name: str) -> bool:
+    """Whether kernels are compiled for a processor with this LLVM feature."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 @intrinsic

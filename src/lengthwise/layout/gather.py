@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from lengthwise.base.jit import copy_bytes, copy_lines, inline, kernel, pointer, prefetch
+from lengthwise.base.jit import copy_bytes, copy_lines, from_half, has_feature, kernel, pointer, prefetch, to_half
 from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 from lengthwise.layout.base import Batch, Frame, special_id
@@ -38,16 +38,29 @@ class Gather:
     def copy(self, addresses: np.ndarray, lengths: np.ndarray, steps: int, frame: Frame) -> np.ndarray:
         """(B, steps, ...), padded."""
         out = frame.empty((len(addresses), steps, *self._shape), self.dtype)
-        flat, source = out.reshape(len(addresses), steps * self._width), self._like.dtype
-        if source == self.dtype and not self.fill:
-            _copy_rows(addresses, lengths, self.column.step_bytes, flat.view(np.uint8))
-        elif source == _HALF:
-            _widen_halves(addresses, lengths, self._width, flat)
-        elif self.dtype != _HALF:
-            _cast_rows(addresses, lengths, self._width, self._like, self.fill, flat)
-        elif _round_to_halves(addresses, lengths, self._width, self._like, flat.view(np.uint16)):
-            raise ValueError(f"Column {self.name!r} has values beyond 65504, the most that float16 holds.")
+        self._write(addresses, lengths, out.reshape(len(addresses), steps * self._width))
         return out
+
+    def _write(self, addresses: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
+        source = self._like.dtype
+        if source == out.dtype and not self.fill:
+            _copy_rows(addresses, lengths, self.column.step_bytes, out.view(np.uint8))
+        elif _HALF not in (source, out.dtype):
+            _cast_rows(addresses, lengths, self._width, self._like, self.fill, out)
+        elif self._convert_halves(addresses, lengths, out):
+            raise ValueError(f"Column {self.name!r} has values beyond 65504, the most that float16 holds.")
+
+    def _convert_halves(self, addresses: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> bool:
+        """Returns whether a finite value became infinite."""
+        if not has_feature("f16c"):  # NumPy converts one value at a time
+            self._write(addresses, lengths, stored := np.empty(out.shape, self._like.dtype))
+            with np.errstate(over="ignore"):
+                out[...] = stored
+            return bool((np.isinf(out) & np.isfinite(stored)).any())
+        if out.dtype == _HALF:
+            return _round_to_halves(addresses, lengths, self._width, self._like, out.view(np.uint16))
+        _widen_halves(addresses, lengths, self._width, out)
+        return False
 
     def into(self, batch: Batch, rows: np.ndarray, frame: Frame) -> None:
         """Add this column's keys to a batch."""
@@ -114,12 +127,7 @@ def _cast_rows(
             rest[at] = fill
 
 
-# Numba has no float16 and NumPy converts it one value at a time, so these two work on its bits.
-
-
-@inline
-def _as_float(bits: Any) -> Any:
-    return np.uint32(bits).view(np.float32)
+# Numba has no float16, so these two move its bits.
 
 
 @kernel
@@ -127,26 +135,17 @@ def _widen_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, out: n
     for b in range(len(out)):
         halves, row = numba.carray(pointer(addresses[b]), lengths[b] * width, np.uint16), out[b]
         for at in range(len(halves)):
-            size = np.int32(halves[at] & 0x7FFF)
-            bits = np.int32((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))  # infinity stays infinity
-            value = _as_float(bits) if size >= 0x400 else np.float32(size) * np.float32(2.0**-24)
-            row[at] = -value if halves[at] & 0x8000 else value
+            row[at] = from_half(halves[at])
         row[len(halves) :] = 0
 
 
 @kernel
 def _round_to_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, out: np.ndarray) -> bool:
-    """Round to nearest, ties to even. Returns whether a finite value became infinite."""
-    overflows = np.int32(0)
+    overflows = False
     for b in range(len(out)):
         values, row = numba.carray(pointer(addresses[b]), lengths[b] * width, like.dtype), out[b]
         for at in range(len(values)):
-            bits = np.float32(values[at]).view(np.int32)
-            size = np.int32(bits & 0x7FFFFFFF)
-            normal = np.int32(np.int32(size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13)
-            tiny = np.int32(np.float32(_as_float(size) + np.float32(0.5)).view(np.int32) - 0x3F000000)
-            half = tiny if size < 113 << 23 else normal if size < 143 << 23 else np.int32(0x7C00)
-            overflows |= np.int32((half == 0x7C00) & (size < 0x7F800000))
-            row[at] = (0x7E00 if size > 0x7F800000 else half) | bits >> 16 & 0x8000
+            row[at], size = to_half(np.float32(values[at])), abs(values[at])
+            overflows |= (np.float32(size) >= np.float32(65520)) & (size < np.float32(np.inf))
         row[len(values) :] = 0
-    return overflows != 0
+    return overflows

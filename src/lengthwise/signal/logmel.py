@@ -7,13 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from lengthwise.base.checks import one_of, optional, whole
-from lengthwise.base.jit import float_kernel
 from lengthwise.dataset.dataset import Dataset
-from lengthwise.signal import mel
+from lengthwise.signal import mel, spectra
 from lengthwise.signal.batches import features_of
 
-_BLOCK_VALUES = 1 << 16
-_PRE_EMPHASIS = 0.97
+_BLOCK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -107,75 +105,25 @@ class LogMel:
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
         (window, bank), kaldi = self._tables, self.style == "kaldi"
         margin = 0 if kaldi else (self.n_fft - self.win_length) // 2 - self.n_fft // 2
-        floor = np.float32(0 if self.log in ("log1p", "none") else self.floor)
-        # A number of frames that is no power of two keeps their columns from evicting each other in the cache.
-        block = np.empty((min(_BLOCK_VALUES // self.n_fft // 32 * 32 + 16, len(out)), self.n_fft), np.float32)
+        logged = self.log not in ("log1p", "none")
+        floor = np.float32(max(self.floor, 2.0**-126) if logged else 0)
+        scale = np.float32({"ln": 1, "db": 10 / np.log(10)}.get(self.log, 1 / np.log(10)))
+        block = np.empty((min(_BLOCK_VALUES // self.n_fft // 32 * 32 + 32, len(out)), self.n_fft), np.float32)
         for first in range(0, len(out), len(block)):
             rows = out[first : first + len(block)]
             frames = block[: len(rows)]
             start = first * self.hop_length + margin
-            _cut_frames(samples, start, self.hop_length, window, self.style != "librosa", kaldi, frames)
-            _mel_power(rfft(frames).view(np.float32), *bank, floor, rows)
-        if self.log == "none":
-            return
-        (np.log1p if self.log == "log1p" else np.log)(out, out=out)
-        if self.log in ("log10", "db", "whisper"):
-            out *= np.float32((10 if self.log == "db" else 1) / np.log(10))
-        if self.log == "whisper":
+            spectra.cut_frames(samples, start, self.hop_length, window, self.style != "librosa", kaldi, frames)
+            # The FFT copies its result out in any case, so it turns the frames innermost for nothing.
+            spectra.mel_power(np.ascontiguousarray(rfft(frames.T, axis=0)).view(np.float32), *bank, floor, rows)
+            if logged:
+                spectra.log(rows.ravel(), scale)
+        if self.log == "log1p":
+            np.log1p(out, out=out)
+        elif self.log == "whisper":
             np.maximum(out, out.max() - 8, out=out)
             out += 4
             out /= 4
-
-
-@float_kernel
-def _cut_frames(
-    samples: np.ndarray, start: int, hop: int, window: np.ndarray, reflect: bool, kaldi: bool, out: np.ndarray
-) -> None:
-    """Windowed frames, zero-padded on the right: where the zeros stand changes only the phase."""
-    size, count = len(window), len(samples)
-    edge = np.empty(size, np.float32)
-    for number in range(len(out)):
-        first, row = start + number * hop, out[number]
-        frame = samples[max(first, 0) : max(first + size, 0)]
-        if len(frame) < size:
-            period = max(2 * count - 2, 1)
-            for at in range(size):
-                place = (first + at) % period
-                inside = reflect or 0 <= first + at < count
-                edge[at] = samples[min(place, period - place)] if inside else 0
-            frame = edge
-        if kaldi:
-            total = np.float32(0)
-            for at in range(size):
-                total += frame[at]
-            mean, keep = total / np.float32(size), np.float32(_PRE_EMPHASIS)
-            row[0] = (frame[0] - mean) * (1 - keep) * window[0]
-            for at in range(size - 1):
-                row[at + 1] = (frame[at + 1] - mean - keep * (frame[at] - mean)) * window[at + 1]
-        else:
-            for at in range(size):
-                row[at] = frame[at] * window[at]
-        row[size:] = 0
-
-
-@float_kernel
-def _mel_power(
-    spectra: np.ndarray, edges: np.ndarray, bins: np.ndarray, weights: np.ndarray, floor: float, out: np.ndarray
-) -> None:  # (frames, 2 x bins), the sparse bank, (frames, n_mels)
-    # With the frames innermost, the sum for a band vectorises however few bins it has.
-    count = len(spectra)
-    power, total = np.empty((spectra.shape[1] // 2, count), np.float32), np.empty(count, np.float32)
-    for frame in range(count):
-        for at in range(len(power)):
-            power[at, frame] = spectra[frame, 2 * at] ** 2 + spectra[frame, 2 * at + 1] ** 2
-    for band in range(out.shape[1]):
-        total[:] = 0
-        for entry in range(edges[band], edges[band + 1]):
-            weight, row = weights[entry], power[bins[entry]]
-            for frame in range(count):
-                total[frame] += weight * row[frame]
-        for frame in range(count):
-            out[frame, band] = floor if total[frame] < floor else total[frame]
 
 
 @dataclass(frozen=True)

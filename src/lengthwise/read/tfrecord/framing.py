@@ -1,6 +1,5 @@
 """A record is its length (8 bytes), that length's CRC (4), its data, and the data's CRC (4)."""
 
-import platform
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lengthwise.base.jit import copy_bytes, inline, kernel
+from lengthwise.base.jit import copy_bytes, has_feature, inline, kernel
 
 HEADER, FOOTER = 12, 4
 MORE, BAD_LENGTH, TOO_LONG, FULL = range(4)  # why `find_records` stopped
@@ -25,17 +24,13 @@ def _crc_table() -> np.ndarray:
 _TABLE = _crc_table()
 
 
-def _has_instruction(context: Any) -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64") and "+sse4.2" in context.codegen().magic_tuple()[2]
-
-
 @intrinsic
 def _crc_words(_: Any, crc: Any, address: Any, words: Any) -> Any:
     """Run some 8-byte words through the processor's CRC-32C, if it has one. Gives the CRC and the words done."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(64)
-        if not _has_instruction(context):
+        if not has_feature("sse4.2"):
             return context.make_tuple(builder, signature.return_type, [args[0], word(0)])
         step = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(word, [word, word]), "llvm.x86.sse42.crc32.64.64"
