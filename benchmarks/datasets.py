@@ -1,9 +1,12 @@
 """Datasets and stores, beside Hugging Face `datasets`."""
 
+import hashlib
+import os
 import pickle
 import shutil
 
 import datasets
+import numpy as np
 import pyarrow.parquet
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
@@ -43,12 +46,14 @@ def run(scale, folder):
         lambda: lw.from_arrow(folder / "t.parquet"),
         {"pyarrow": lambda: pyarrow.parquet.read_table(folder / "t.parquet")},
     )
-    race("save", fresh(ours.save), hf(fresh(theirs.save_to_disk)))
+    synced = {"the same, synced": fresh(lambda path: theirs.save_to_disk(path) or os.sync())}
+    race("save", fresh(ours.save), hf(fresh(theirs.save_to_disk)) | synced)
     part, their_part = ours.split(0.9)[0], theirs.train_test_split(0.1)["train"]
     race("save a split", fresh(part.save), hf(fresh(their_part.save_to_disk)))
     race("to_arrow of a split", part.to_arrow, hf(lambda: their_part.with_format("arrow")[:]))
     race("load", lambda: lw.load(folder / "store"), hf(lambda: datasets.load_from_disk(folder / "theirs")))
-    race("verify", lambda: lw.verify(folder / "store"))
+    summed = {"hashlib": lambda: [hashlib.sha256(file.read_bytes()) for file in (folder / "store").glob("*.arrow")]}
+    race("verify", lambda: lw.verify(folder / "store"), summed)
     race("pickle", lambda: pickle.loads(pickle.dumps(ours)), hf(lambda: pickle.loads(pickle.dumps(theirs))))
     race("split", lambda: ours.split(0.9), hf(lambda: theirs.train_test_split(0.1)))
     race(
@@ -75,7 +80,7 @@ def run(scale, folder):
     race(
         "encode 1,000",
         lambda: [vocab.encode(words[row]) for row in some],
-        {"a dict": lambda: [inputs.np.array([ids[c] for c in words[row]]) for row in some]},
+        {"a dict": lambda: [np.array([ids[c] for c in words[row]]) for row in some]},
     )
     race(
         "decode 1,000",

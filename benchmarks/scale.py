@@ -2,6 +2,7 @@
 
 import gc
 import os
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -73,8 +74,26 @@ def cold(folder):
             figure("    private memory grew, MB", grown / 1e6, form=".0f")
 
 
+def beyond_memory(folder):
+    """Ballast leaves the system half as much memory as the store has, so pages are evicted during the epoch."""
+    lengths = inputs.rng().integers(4, 16, 130_000)
+    lw.concat([inputs.features(lengths, 80, None)[0]] * 30).save(folder / "cold", overwrite=True)
+    files = sorted((folder / "cold").glob("*.arrow"))
+    size = sum(file.stat().st_size for file in files)
+    evict(files)
+    available = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    ballast = np.ones(max(available - size // 2, 0), np.uint8)
+    pairs = [(sequential(files), *cold_epoch(folder / "cold", files, "blocks")) for _ in range(3)]
+    disk, ours, grown = np.median(pairs, axis=0)
+    title = f"Cold epoch, {size / 1e9:.1f} GB in {(available - ballast.nbytes) / 1e9:.1f} GB of memory, rows of 3 kB"
+    figure(f"{title}, share of {size / disk / 1e6:.0f} MB/s", disk / ours, at_least=0.7)
+    figure("    private memory grew, MB", grown / 1e6, form=".0f")
+
+
 def run(scale, folder):
     if wanted("growth"):
         growth(folder)
     if wanted("cold"):
         cold(folder)
+    if wanted("beyond memory"):
+        beyond_memory(folder)

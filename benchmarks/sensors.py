@@ -1,14 +1,12 @@
 """Reading and aligning sensor traces."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
-import pandas as pd
 import polars as pl
 
 import lengthwise as lw
 from benchmarks import inputs
 from benchmarks.harness import race, real_data
+from benchmarks.with_pandas import with_pandas
 from lengthwise.base.checks import cores
 
 
@@ -25,20 +23,12 @@ def write(folder, recordings, samples):
     return folder
 
 
-def with_pandas(folder, rate, engine, threads):
-    def read(path):
-        tables = [
-            pd.read_csv(each, engine=engine).to_numpy(np.float64)
-            for each in (path, str(path).replace("accelerometer", "gyroscope"))
-        ]
-        grid = np.arange(max(table[0, 0] for table in tables), min(table[-1, 0] for table in tables), 1000 / rate)
-        return np.stack(
-            [np.interp(grid, table[:, 0], table[:, at]) for table in tables for at in (1, 2, 3)], 1, dtype=np.float32
-        )
-
-    paths = sorted(folder.rglob("*accelerometer.csv"))
-    with ThreadPoolExecutor(threads) as pool:
-        return list((pool.map if threads > 1 else map)(read, paths))
+def write_ts(path, count):
+    random = inputs.rng()
+    series = (random.standard_normal(size).round(5).tolist() for size in random.integers(100, 600, int(count)))
+    return inputs.write_lines(
+        path, ["@classLabel true a", "@data", *(f"{str(each)[1:-1]}:a".replace(" ", "") for each in series)]
+    )
 
 
 def run(scale, folder):
@@ -59,13 +49,13 @@ def run(scale, folder):
                 peers,
                 {"pandas and np.interp": 3} if rate == 100 else {},
             )
-    if scale == 1 and (path := real_data("uea-ts/PLAID/PLAID_TRAIN.ts")):
+    path = (real_data("uea-ts/PLAID/PLAID_TRAIN.ts") if scale == 1 else None) or write_ts(folder / "a.ts", 500 * scale)
 
-        def by_hand():
-            lines = [line for line in path.read_text().splitlines() if line and line[0] not in "#@"]
-            return [np.array(line.split(":")[0].split(","), np.float32) for line in lines]
+    def by_hand():
+        lines = [line for line in path.read_text().splitlines() if line and line[0] not in "#@"]
+        return [np.array(line.split(":")[0].split(","), np.float32) for line in lines]
 
-        race("UEA .ts", lambda: lw.read_traces(path), {"NumPy by hand": by_hand})
+    race("UEA .ts", lambda: lw.read_traces(path), {"NumPy by hand": by_hand})
     if scale == 1 and (walks := real_data("ubicomp13/train_data")):
 
         def aligned(file):

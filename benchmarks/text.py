@@ -1,7 +1,12 @@
 """Reading text."""
 
 import gzip
+import hashlib
 import json
+import os
+import unicodedata
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -28,6 +33,30 @@ def with_numpy(words):
     return np.cumsum(np.bincount(points) > 0).astype(np.uint16)[points], np.cumsum(list(map(len, words)))
 
 
+def with_nfc(path):
+    """The same, with the Unicode form that we give."""
+    return with_numpy(unicodedata.normalize("NFC", path.read_text()).split("\n"))
+
+
+def stored(path, out):
+    """The same, into a file that is summed and on the disk, as our stores are."""
+    with out.open("wb") as file:
+        for part in with_nfc(path):
+            hashlib.sha256(part).digest()
+            np.save(file, part)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def with_dict(path, sort):
+    ids = {}
+    rows = [[ids.setdefault(word, len(ids)) for word in line.split()] for line in path.read_text().split("\n")]
+    if sort:  # ids that do not depend on the order of the lines, in an array
+        ranks = np.argsort([ids[word] for word in sorted(ids)])
+        return ranks[np.fromiter(chain.from_iterable(rows), np.int32)], np.cumsum(list(map(len, rows)))
+    return rows
+
+
 def run(scale, folder):
     path = (real_data("villes/villes.txt") if scale == 1 else None) or inputs.write_lines(
         folder / "n.txt", inputs.names(36_000 * scale)
@@ -40,11 +69,17 @@ def run(scale, folder):
     race(
         "Read names into a store",
         lambda: lw.read_text(path, out=folder / "s", overwrite=True),
-        peers,
+        peers | {"the same, summed and synced": lambda: stored(path, folder / "theirs.npy")},
         {"a Python loop": 20},
     )
     tiny = inputs.write_lines(folder / "tiny.txt", inputs.names(20))
     race("Read 20 names", lambda: lw.read_text(tiny), {"a Python loop": lambda: python_loop(tiny)})
+
+    (folder / "many").mkdir()
+    for number, line in enumerate(inputs.names(2000 * scale, 4)):
+        (folder / f"many/{number}.txt").write_text(line)
+    peer = {"NumPy by hand": lambda: with_numpy([file.read_text() for file in sorted((folder / "many").iterdir())])}
+    race("Files of one line", lambda: lw.read_text(folder / "many"), peer)
 
     lines = inputs.names(50_000 * scale, 4)
     path = inputs.write_lines(folder / "lines.txt", lines)
@@ -78,11 +113,18 @@ def run(scale, folder):
             {"Polars and NumPy": lambda name=name, read=read: with_numpy(read(folder / name)["text"].to_list())},
         )
 
-    def words():
-        ids = {}
-        return [[ids.setdefault(word, len(ids)) for word in line.split()] for line in path.read_text().split("\n")]
-
-    race("A function, wide vocabulary", lambda: lw.read_text(path, tokenizer=str.split), {"a dict": words})
+    prose = real_data("multi30k/train.en.gz") if scale == 1 else None
+    sources = {"nearly unique words": path}
+    if prose:
+        sources["English"] = inputs.write_lines(
+            folder / "en.txt", gzip.decompress(prose.read_bytes()).decode().split("\n")
+        )
+    for name, file in sources.items():
+        peers = {
+            "a dict": partial(with_dict, file, False),
+            "the same, sorted into arrays": partial(with_dict, file, True),
+        }
+        race(f"A function, {name}", partial(lw.read_text, file, tokenizer=str.split), peers)
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(lines[:5000], 2000, show_progress=False)
     peer = {"encode_batch": lambda: [each.ids for each in tokenizer.encode_batch(path.read_text().split("\n"))]}
@@ -94,7 +136,10 @@ def run(scale, folder):
     race(
         "11,172 characters",
         lambda: lw.read_text(korean),
-        {"NumPy by hand": lambda: with_numpy(korean.read_text().split("\n"))},
+        {
+            "NumPy by hand": lambda: with_numpy(korean.read_text().split("\n")),
+            "the same, with NFC": lambda: with_nfc(korean),
+        },
     )
     race(
         "NFD",

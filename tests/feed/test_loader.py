@@ -139,7 +139,7 @@ def test_reading_ahead_asks_for_every_page_and_changes_no_batch(tmp_path, monkey
         return advise(at, size, how)
 
     monkeypatch.setattr(read_ahead._libc(), "madvise", noted)
-    monkeypatch.setattr(read_ahead, "_in_memory", lambda *_: False)
+    monkeypatch.setattr(read_ahead._Pager, "lacks", lambda _, batches: len(batches.table))
     monkeypatch.setattr(read_ahead, "_SMALL_BYTES", 0)
     assert contents(lw.Loader(stored, layout, max_tokens=120, order=order)) == expected
     assert asked >= set(stored.column("x").addresses.tolist()) and not our_threads()

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lengthwise as lw
-from lengthwise.read.files import line_blocks
+from lengthwise.read.lines import line_blocks
 from lengthwise.read.table.table import Table
 
 NAMES = ["Zoë", "l'île", "a b", "한글"]

@@ -160,14 +160,14 @@ class Vocab:
             pieces = itemgetter(*ids)(self._pieces) if len(ids) > 1 else [self._pieces[id] for id in ids]
         except KeyError as error:
             raise ValueError(f"The id {error} is not in this vocabulary of {len(self)} ids.") from None
-        if self.kind == "label":
-            return list(pieces)
-        if self.kind == "huggingface":
+        if self.kind == "char":
+            text = "".join(pieces)
+        elif self.kind == "byte":
+            text = "".join(pieces).encode("latin-1").decode(errors="replace")
+        elif self.kind == "huggingface":
             return self.tokenizer.decode([id for id in ids if id >= 0 and id not in self._silent], False)
-        if self.kind == "token":
-            return " ".join(filter(None, pieces))
-        text = "".join(pieces)
-        text = text.encode("latin-1").decode(errors="replace") if self.kind == "byte" else text
+        else:
+            return list(pieces) if self.kind == "label" else " ".join(filter(None, pieces))
         return unicodedata.normalize("NFC", text) if self.normalize in ("NFD", "NFKD") else text
 
     @cached_property

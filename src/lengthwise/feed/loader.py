@@ -10,9 +10,9 @@ from lengthwise.base.checks import brief, whole
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.feed.maker import Maker, Transform
 from lengthwise.feed.outputs import Output, output_for
-from lengthwise.feed.planned import Planned, as_lists, checksum
+from lengthwise.feed.planned import Planned, checksum
 from lengthwise.feed.prefetch import Prefetch
-from lengthwise.feed.read_ahead import large_columns, read_ahead
+from lengthwise.feed.read_ahead import ReadAhead
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import item_weights
 from lengthwise.layout.base import Batch, Layout
@@ -83,7 +83,7 @@ class Loader(Planned):
         self._maker = Maker(dataset, filler, planner, keep, transform, getattr(layout, "dtype", None))
         self._output = output_for(output, device)
         self._prefetch = Prefetch(None if threads is None else whole("threads", threads, 0), self._output.ahead)
-        self._large = large_columns(filler)
+        self._read_ahead = ReadAhead(filler, planner.windows)
         self._averages: dict[int, tuple[float, float]] = {}
         super().__init__(planner, rank, world_size)
 
@@ -103,10 +103,9 @@ class Loader(Planned):
         epoch, batches, counter = self._cursor.begin(ranks)
         batches = batches._replace(table=batches.table[:, rank])
         make, send, receive = self._maker.of_epoch(epoch, batches, output.empty), output.send, output.receive
-        large, windows = self._large, self._planner.windows
-        rows = read_ahead(self._filler, large, batches, windows) if large else as_lists(batches.table)
+        rows = self._read_ahead.rows(batches)
         made = self._prefetch(lambda row: send(make(row)), rows)
-        with closing(rows), closing(made):  # type: ignore[type-var]
+        with closing(rows), closing(made):
             for sent in made:
                 batch = receive(sent)
                 next(counter)

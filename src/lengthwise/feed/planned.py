@@ -1,7 +1,7 @@
 """What the loader and the batch sampler share: a plan, a place in it, and ranks."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self
@@ -68,7 +68,7 @@ def checksum(*arrays: np.ndarray | int | None) -> str:
     return f"{total:08x}"
 
 
-def as_lists(table: np.ndarray) -> Iterator[list[int]]:
+def as_lists(table: np.ndarray) -> Generator[list[int], None, None]:
     """A table as Python ints, which are quicker to use, but not all at once."""
     for start in range(0, len(table), 1024):
         yield from table[start : start + 1024].tolist()

@@ -1,6 +1,6 @@
 """Make batches ahead on threads, where that pays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -20,7 +20,7 @@ class Prefetch:
         self._threads, self._least = threads, least
         self._times: list[float] = []
 
-    def __call__(self, make: Callable[[Any], Any], rows: Iterator[Any]) -> Iterator[Any]:
+    def __call__(self, make: Callable[[Any], Any], rows: Iterator[Any]) -> Generator[Any, None, None]:
         if self._threads is None:
             yield from (self._timed(make, row) for row in islice(rows, _TIMED))
             if len(self._times) >= _TIMED:  # the quickest counts, since the first may include compilation

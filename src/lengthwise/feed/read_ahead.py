@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import Event
@@ -28,37 +28,89 @@ _LANES = 4  # a huge page is read while its thread waits, and a disk needs sever
 _PROBES = 16
 
 
-def large_columns(filler: Filler) -> list[Column]:
-    return [column for column in filler.columns if column.data.nbytes > _SMALL_BYTES and sys.platform != "win32"]
+class ReadAhead:
+    """While the batches of one stretch of an epoch are used, a thread fetches the next stretch."""
+
+    def __init__(self, filler: Filler, windows: int) -> None:
+        self._filler, self._windows, items = filler, windows, filler.items
+        self._columns = [each for each in filler.columns if each.data.nbytes > _SMALL_BYTES and sys.platform != "win32"]
+        item_bytes = np.mean(items.pack or items.lengths) * items.step_bytes if self._columns else 0
+        self._stretch_items = min(_STRETCH_BYTES / max(item_bytes, 1), _STRETCH_ITEMS)
+
+    def rows(self, batches: Batches) -> Generator[list[int], None, None]:
+        """Those of one rank's table."""
+        return self._fetching(batches) if self._columns and len(batches.table) else as_lists(batches.table)
+
+    def _fetching(self, batches: Batches) -> Generator[list[int], None, None]:
+        filler, table, stopped = self._filler, batches.table, Event()
+        size = int(self._stretch_items / np.mean(table[:, STOP] - table[:, START])) + 1
+        if self._windows > 1:  # only the rows of a whole window lie side by side
+            size = -(-len(table) // self._windows)
+        pagers = [_Pager(filler, column, stopped) for column in self._columns]
+
+        def request(start: int) -> list[Future[None]]:
+            stretch = batches._replace(table=table[start : start + size])
+            return [reader.submit(pager.fetch, stretch) for pager in pagers if pager.lacks(stretch)]
+
+        with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as reader:
+            try:
+                fetching = request(0)
+                for start in range(0, len(table), size):
+                    # Batches need not wait for their stretch: they fault in what is not there yet.
+                    current, fetching = fetching, request(start + size)
+                    yield from as_lists(table[start : start + size])
+                    for each in current:
+                        each.result()
+            finally:
+                stopped.set()
 
 
-def read_ahead(filler: Filler, columns: list[Column], batches: Batches, windows: int) -> Iterator[list[int]]:
-    """The rows of one rank's table. While those of one stretch are used, a thread fetches the next."""
-    table, items, stopped = batches.table, filler.items, Event()
-    if not len(table):
-        return
-    item_bytes = max(np.mean(items.pack or items.lengths) * items.step_bytes, _STRETCH_BYTES / _STRETCH_ITEMS)
-    size = int(_STRETCH_BYTES / item_bytes / np.mean(table[:, STOP] - table[:, START])) + 1
-    if windows > 1:  # only the rows of a whole window lie side by side
-        size = -(-len(table) // windows)
-    modes: dict[Column, bool] = {}  # whether each is read in huge pages
+class _Pager:
+    """Brings the pages of one column into memory."""
 
-    def request(start: int) -> list[Future[None]]:
-        stretch = batches._replace(table=table[start : start + size])
-        cold = [column for column in columns if len(stretch.table) and not _in_memory(filler, column, stretch)]
-        return [reader.submit(_fetch, filler, column, stretch, modes, stopped) for column in cold]
+    def __init__(self, filler: Filler, column: Column, stopped: Event) -> None:
+        self._filler, self._column, self._stopped = filler, column, stopped
+        self._huge: bool | None = None  # settled by the first stretch
 
-    with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as reader:
-        try:
-            fetching = request(0)
-            for start in range(0, len(table), size):
-                # Batches need not wait for their stretch: they fault in what is not there yet.
-                current, fetching = fetching, request(start + size)
-                yield from as_lists(table[start : start + size])
-                for each in current:
-                    each.result()
-        finally:
-            stopped.set()
+    def _extents(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        addresses, steps = self._filler.spans(items, self._column)
+        return addresses, addresses + steps.astype(np.int64) * self._column.step_bytes
+
+    def lacks(self, batches: Batches) -> bool:
+        some = batches.table[:: len(batches.table) // _PROBES + 1, START]
+        starts, stops = self._extents(batches.items[some if batches.packs is None else batches.packs[some]])
+        pages, flag = (starts + stops) // 2 // mmap.PAGESIZE * mmap.PAGESIZE, ctypes.create_string_buffer(1)
+        return not all(_libc().mincore(page, 1, flag) or flag.raw[0] & 1 for page in pages.tolist())
+
+    def fetch(self, batches: Batches) -> None:
+        """Request a stretch in the order in which it lies on disk."""
+        # Their union is the same, whichever end goes with which start.
+        starts, stops = map(np.sort, self._extents(used(batches)))
+        if self._huge is None:
+            self._huge = sys.platform == "linux" and self._choose_pages(starts, stops)
+        if self._huge:  # one page brings in its huge page
+            advice = _POPULATE_READ
+            requests = [
+                (at, mmap.PAGESIZE) for run in _runs(starts, stops, _HUGE_PAGE) for at in range(*run, _HUGE_PAGE)
+            ]
+        else:
+            advice, runs = mmap.MADV_WILLNEED, _runs(starts, stops, mmap.PAGESIZE)
+            requests = [(at, min(run[1] - at, _REQUEST_BYTES)) for run in runs for at in range(*run, _REQUEST_BYTES)]
+
+        def send(lane: int) -> None:
+            for at, size in requests[lane::_LANES]:
+                if not self._stopped.is_set():
+                    _libc().madvise(at, size, advice)
+
+        list(on_threads(send, range(_LANES), _LANES))
+
+    def _choose_pages(self, starts: np.ndarray, stops: np.ndarray) -> bool:
+        """Huge pages cost the system a tenth as much time, which pays if a good part of each is needed."""
+        huge = 4 * int((stops - starts).sum()) > sum(stop - start for start, stop in _runs(starts, stops, _HUGE_PAGE))
+        for values, _ in self._column.chunks:
+            for advice in (mmap.MADV_RANDOM, mmap.MADV_HUGEPAGE) if huge else (mmap.MADV_NORMAL, mmap.MADV_NOHUGEPAGE):
+                _libc().madvise(values.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE, values.nbytes, advice)
+        return huge
 
 
 @cache
@@ -69,44 +121,8 @@ def _libc() -> Any:
     return libc
 
 
-def _extents(filler: Filler, column: Column, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    addresses, steps = filler.spans(items, column)
-    return addresses, addresses + steps.astype(np.int64) * column.step_bytes
-
-
-def _in_memory(filler: Filler, column: Column, batches: Batches) -> bool:
-    some = batches.table[:: len(batches.table) // _PROBES + 1, START]
-    starts, stops = _extents(filler, column, batches.items[some if batches.packs is None else batches.packs[some]])
-    pages, flag = (starts + stops) // 2 // mmap.PAGESIZE * mmap.PAGESIZE, ctypes.create_string_buffer(1)
-    return all(_libc().mincore(page, 1, flag) or flag.raw[0] & 1 for page in pages.tolist())
-
-
-def _runs(starts: np.ndarray, stops: np.ndarray, page: int) -> tuple[np.ndarray, np.ndarray]:
+def _runs(starts: np.ndarray, stops: np.ndarray, page: int) -> list[tuple[int, int]]:
     """Sorted extents as runs of whole pages."""
     starts, stops = starts // page * page, -(-stops // page) * page
     apart = np.flatnonzero(starts[1:] > stops[:-1])
-    return starts[np.append(0, apart + 1)], stops[np.append(apart, -1)]
-
-
-def _fetch(filler: Filler, column: Column, batches: Batches, modes: dict[Column, bool], stopped: Event) -> None:
-    """Request a stretch in the order in which it lies on disk."""
-    starts, stops = _extents(filler, column, used(batches))
-    needed, advise = (stops - starts).sum(), _libc().madvise
-    starts, stops = np.sort(starts), np.sort(stops)  # their union is the same, whichever end goes with which start
-    if column not in modes:
-        # Huge pages cost the system a tenth as much time, which pays if a good part of each is needed.
-        firsts, lasts = _runs(starts, stops, _HUGE_PAGE)
-        modes[column] = huge = sys.platform == "linux" and 4 * needed > (lasts - firsts).sum()
-        for values, _ in column.chunks if sys.platform == "linux" else ():
-            for advice in (mmap.MADV_RANDOM, mmap.MADV_HUGEPAGE) if huge else (mmap.MADV_NORMAL, mmap.MADV_NOHUGEPAGE):
-                advise(values.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE, values.nbytes, advice)
-    step, advice = (_HUGE_PAGE, _POPULATE_READ) if modes[column] else (_REQUEST_BYTES, mmap.MADV_WILLNEED)
-    runs = zip(*(each.tolist() for each in _runs(starts, stops, step if modes[column] else mmap.PAGESIZE)))
-    requests = [(at, min(stop - at, step)) for start, stop in runs for at in range(start, stop, step)]
-
-    def send(lane: int) -> None:
-        for at, size in requests[lane::_LANES]:
-            if not stopped.is_set():
-                advise(at, mmap.PAGESIZE if modes[column] else size, advice)  # one page brings in its huge page
-
-    list(on_threads(send, range(_LANES), _LANES))
+    return list(zip(starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()))

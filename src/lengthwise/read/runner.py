@@ -65,7 +65,8 @@ def run(
             raise ValueError(f"{source} gives no rows: {why}. {fault}".strip())
 
     if out is None:
-        return join(list(pieces(0)))
+        found = list(pieces(0))
+        return join(found) if found[1:] else found[0]
     with writing(out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()) as writer:
         with closing(pieces(writer.done)) as stream:
             for piece in stream:

@@ -16,6 +16,7 @@ from lengthwise.base.checks import listed, whole
 from lengthwise.dataset import arrays
 from lengthwise.dataset.dataset import Dataset, of_arrays
 from lengthwise.read import files
+from lengthwise.read.lines import BLOCK_BYTES, Lines, line_blocks
 from lengthwise.read.runner import RunOptions, run
 from lengthwise.read.table.dialect import is_number
 from lengthwise.read.table.table import SUFFIXES, Block, Table, TableOptions, table_options
@@ -73,7 +74,7 @@ def read_text(
             if are_tables:
                 yield from (task for file in some for task in _cells(file, column, label, layout))
             else:
-                yield from _gathered((block for file in some for block in files.line_blocks(file, encoding)), separator)
+                yield from _gathered((block for file in some for block in line_blocks(file, encoding)), separator)
 
     return run(read, tasks(), source=files.named(paths), **settings)
 
@@ -94,7 +95,7 @@ def _split_lines(data: bytes) -> pa.Array:
 
 @dataclass(frozen=True)
 class _Lines:
-    blocks: list[files.Lines]
+    blocks: list[Lines]
     separator: str | None
 
     def texts(self) -> _Texts:
@@ -117,12 +118,12 @@ class _Lines:
         return block.where(b"".join(ends[:item]).count(b"\n"))
 
 
-def _gathered(blocks: Iterator[files.Lines], separator: str | None) -> Iterator[_Lines]:
+def _gathered(blocks: Iterator[Lines], separator: str | None) -> Iterator[_Lines]:
     """Tiny files share a task, which costs more than any of them."""
     some, size = [], 0
     for block in blocks:
         some.append(block)
-        if (size := size + len(block.data)) >= files.BLOCK_BYTES // 2:
+        if (size := size + len(block.data)) >= BLOCK_BYTES // 2:
             yield _Lines(some, separator)
             some, size = [], 0
     if some:
@@ -166,7 +167,7 @@ def _cells(file: Path, column: Any, label: Column | None, layout: TableOptions) 
 def _aligned(sides: dict[str, list[Path]], encoding: str) -> Iterator["_Pairs"]:
     """Blocks of as many lines from each side."""
     streams = {
-        name: (_split_lines(block.data) for file in paths for block in files.line_blocks(file, encoding, one_kind=True))
+        name: (_split_lines(block.data) for file in paths for block in line_blocks(file, encoding, one_kind=True))
         for name, paths in sides.items()
     }
     held = dict.fromkeys(sides, arrays.strings([]))
@@ -176,7 +177,7 @@ def _aligned(sides: dict[str, list[Path]], encoding: str) -> Iterator["_Pairs"]:
         count = min(map(len, held.values()))
         if not count:
             break
-        yield _Pairs({name: lines[:count] for name, lines in held.items()}, files.Lines(source, line, b""))
+        yield _Pairs({name: lines[:count] for name, lines in held.items()}, Lines(source, line, b""))
         held, line = {name: lines[count:] for name, lines in held.items()}, line + count
     for name, lines in held.items():
         if any(len(arrays.bytes_of(rest)[0]) for rest in (lines, *streams[name])):
@@ -186,7 +187,7 @@ def _aligned(sides: dict[str, list[Path]], encoding: str) -> Iterator["_Pairs"]:
 @dataclass(frozen=True)
 class _Pairs:
     columns: dict[str, pa.Array]
-    place: files.Lines
+    place: Lines
 
     def texts(self) -> _Texts:
         rows = np.flatnonzero(sum(np.diff(arrays.offsets_of(lines)) for lines in self.columns.values()))

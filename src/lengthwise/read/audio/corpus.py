@@ -15,6 +15,7 @@ from lengthwise.read.audio.clip import SUFFIXES, UNREADABLE, Clip
 from lengthwise.read.audio.kaldi import kaldi_clips, keyed_lines
 from lengthwise.read.audio.manifest import manifest_clips, open_manifest
 from lengthwise.read.faults import Faults
+from lengthwise.read.lines import numbered_lines
 from lengthwise.read.paths import Found, beside_classes, class_folders, found_in
 from lengthwise.read.table import table
 
@@ -112,7 +113,7 @@ class Corpus:
             places = [others.get(os.path.splitext(file.path)[0].lower() + ending) for ending in _BESIDE]
             places += [by_name.get(id.lower() + ending) for ending in _BESIDE if apart[id.lower()] == 1]
             for path in filter(None, places):
-                text = " ".join(line for _, line in files.numbered_lines(path, self._encoding))
+                text = " ".join(line for _, line in numbered_lines(path, self._encoding))
                 return {"text": _SAMPLE_SPAN.sub("", text)}
             return {}
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lengthwise.base.checks import brief
-from lengthwise.read import files
 from lengthwise.read.audio.clip import Clip, seconds
 from lengthwise.read.audio.locate import locator
 from lengthwise.read.faults import Faults
+from lengthwise.read.lines import numbered_lines
 
 Keyed = dict[str, tuple[str, str]]
 
@@ -17,7 +17,7 @@ Keyed = dict[str, tuple[str, str]]
 def keyed_lines(path: str | Path, encoding: str) -> Keyed:
     """For the first word of each line: where it stands, and the rest of it."""
     found: Keyed = {}
-    for where, line in files.numbered_lines(path, encoding):
+    for where, line in numbered_lines(path, encoding):
         key, *rest = line.split(None, 1)
         if key in found:
             raise ValueError(f"{where}: the id {brief(key)} is used twice. Remove one of its lines.")

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from lengthwise.base import limits
 from lengthwise.dataset import arrays
-from lengthwise.read.files import Lines
+from lengthwise.read.lines import Lines
 from lengthwise.read.table.dialect import SPACES, Dialect, split
 
 

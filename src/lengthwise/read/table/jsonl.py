@@ -12,7 +12,7 @@ import pyarrow.json
 
 from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
-from lengthwise.read.files import Lines
+from lengthwise.read.lines import Lines
 
 _DEPTH = 8
 

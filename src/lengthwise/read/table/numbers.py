@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
-from lengthwise.read.files import count_lines
+from lengthwise.read.lines import count_lines
 from lengthwise.read.table.delimited import DelimitedBlock
 from lengthwise.read.table.dialect import MISSING, is_number
 from lengthwise.read.table.table import Table

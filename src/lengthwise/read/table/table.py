@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from lengthwise.base.checks import brief, listed, take_options
-from lengthwise.read.files import BLOCK_BYTES, Lines, line_blocks, suffix
+from lengthwise.read.files import suffix
+from lengthwise.read.lines import BLOCK_BYTES, Lines, line_blocks
 from lengthwise.read.table.delimited import BadQuote, DelimitedBlock, whole_records
 from lengthwise.read.table.dialect import SPACES, Dialect, plain, sniff
 from lengthwise.read.table.jsonl import JsonBlock, from_array

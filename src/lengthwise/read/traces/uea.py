@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief
 from lengthwise.dataset import arrays
-from lengthwise.read import files
+from lengthwise.read.lines import line_blocks, numbered_lines
 
 
 def header_of(path: str, encoding: str) -> dict[str, list[str]]:
     """The words after each tag; the tags are in lower case."""
     header: dict[str, list[str]] = {}
-    for where, line in files.numbered_lines(path, encoding):
+    for where, line in numbered_lines(path, encoding):
         tag, *words = line.split()
         if tag.lower() == "@data":
             return header
@@ -36,20 +35,32 @@ def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tupl
     if is_set(header, "timestamps"):
         raise ValueError(f"{path}: .ts files with time stamps are not read. Save the series as tables with a clock.")
     field = "label" if is_set(header, "classlabel") else "target" if is_set(header, "targetlabel") else None
-    for where, line in files.numbered_lines(path, encoding):
-        if line.startswith(("#", "%", "@")):
-            continue
-        channels = line.replace("?", "nan").replace(" ", "").split(":")
-        try:
-            last = channels.pop() if field else ""
-            fields: dict[str, object] = {field: float(last) if field == "target" else last} if field else {}
-            cells = pc.split_pattern(arrays.strings(channels), ",")
-            values = arrays.to_numpy(cells.values.cast(pa.float32()))
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}. Fix or remove the line.") from None
-        if len({channel.count(",") for channel in channels}) != 1:
-            raise ValueError(f"{where}: it has no channels, or channels of different lengths.")
-        yield _bridged(values.reshape(len(channels), -1), where, left_out), fields, where
+    for block in line_blocks(path, encoding):
+        found = enumerate(block.data.translate(None, b" \t").replace(b"?", b"nan").split(b"\n"))
+        lines = [(block.where(at), line) for at, line in found if line and line[0] not in b"#%@"]
+        parts = [line.rpartition(b":")[::2] if field else (line, b"") for _, line in lines]
+        values, start = _numbers([body for body, _ in parts], [where for where, _ in lines]), 0
+        for (where, _), (body, last) in zip(lines, parts):
+            sizes = [channel.count(b",") + 1 for channel in body.split(b":")]
+            if len(set(sizes)) != 1:
+                raise ValueError(f"{where}: it has channels of different lengths.")
+            series, start = values[start : start + sum(sizes)].reshape(len(sizes), -1), start + sum(sizes)
+            value = _numbers([last], [where])[0] if field == "target" else last.decode()
+            fields: dict[str, object] = {field: value} if field else {}
+            yield _bridged(series, where, left_out), fields, where
+
+
+def _numbers(texts: list[bytes], places: list[str]) -> np.ndarray:
+    """All values of some lines, in one call."""
+    data = b",".join([b"", *texts, b""]).replace(b":", b",")
+    commas = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(","))
+    cells = arrays.binaries(data.replace(b",", b""), commas - np.arange(len(commas)), pa.large_string())
+    try:
+        return arrays.to_numpy(cells.cast(pa.float32()))
+    except pa.ArrowInvalid as error:
+        for text, where in zip(texts, places) if texts[1:] else ():  # one by one, to learn which it is
+            _numbers([text], [where])
+        raise ValueError(f"{places[0]}: {error}. Fix or remove the line.") from None
 
 
 def _bridged(values: np.ndarray, where: str, left_out: Counter[str]) -> np.ndarray:

@@ -1,0 +1,22 @@
+"""Aligning traces by hand. It stands alone, so that a script that imports it pays for nothing else."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+
+def with_pandas(folder, rate, engine, threads):
+    def read(path):
+        tables = [
+            pd.read_csv(each, engine=engine).to_numpy(np.float64)
+            for each in (path, str(path).replace("accelerometer", "gyroscope"))
+        ]
+        grid = np.arange(max(table[0, 0] for table in tables), min(table[-1, 0] for table in tables), 1000 / rate)
+        return np.stack(
+            [np.interp(grid, table[:, 0], table[:, at]) for table in tables for at in (1, 2, 3)], 1, dtype=np.float32
+        )
+
+    paths = sorted(folder.rglob("*accelerometer.csv"))
+    with ThreadPoolExecutor(threads) as pool:
+        return list((pool.map if threads > 1 else map)(read, paths))
