@@ -15,6 +15,7 @@ from lengthwise.base.threads import on_threads
 from lengthwise.dataset.column import Column
 from lengthwise.feed.planned import as_lists
 from lengthwise.layout.base import Filler
+from lengthwise.plan.draws import window_edges
 from lengthwise.plan.measures import used
 from lengthwise.plan.orders import START, STOP, Batches
 
@@ -43,22 +44,22 @@ class ReadAhead:
 
     def _fetching(self, batches: Batches) -> Generator[list[int], None, None]:
         filler, table, stopped = self._filler, batches.table, Event()
-        size = int(self._stretch_items / np.mean(table[:, STOP] - table[:, START])) + 1
-        if self._windows > 1:  # only the rows of a whole window lie side by side
-            size = -(-len(table) // self._windows)
+        items = int((table[:, STOP] - table[:, START]).sum())
+        # Under `Blocks`, only the rows of a whole window lie side by side.
+        edges = window_edges(len(table), self._windows if self._windows > 1 else int(items / self._stretch_items) + 1)
+        stretches = [batches._replace(table=part) for part in np.split(table, edges[1:-1])]
         pagers = [_Pager(filler, column, stopped) for column in self._columns]
 
-        def request(start: int) -> list[Future[None]]:
-            stretch = batches._replace(table=table[start : start + size])
+        def request(stretch: Batches) -> list[Future[None]]:
             return [reader.submit(pager.fetch, stretch) for pager in pagers if pager.lacks(stretch)]
 
         with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as reader:
             try:
-                fetching = request(0)
-                for start in range(0, len(table), size):
+                fetching = request(stretches[0])
+                for stretch, following in zip(stretches, [*stretches[1:], None]):
                     # Batches need not wait for their stretch: they fault in what is not there yet.
-                    current, fetching = fetching, request(start + size)
-                    yield from as_lists(table[start : start + size])
+                    current, fetching = fetching, request(following) if following else []
+                    yield from as_lists(stretch.table)
                     for each in current:
                         each.result()
             finally:
@@ -88,13 +89,11 @@ class _Pager:
         starts, stops = map(np.sort, self._extents(used(batches)))
         if self._huge is None:
             self._huge = sys.platform == "linux" and self._choose_pages(starts, stops)
+        runs = _runs(starts, stops, _HUGE_PAGE if self._huge else mmap.PAGESIZE)
         if self._huge:  # one page brings in its huge page
-            advice = _POPULATE_READ
-            requests = [
-                (at, mmap.PAGESIZE) for run in _runs(starts, stops, _HUGE_PAGE) for at in range(*run, _HUGE_PAGE)
-            ]
+            advice, requests = _POPULATE_READ, [(at, mmap.PAGESIZE) for run in runs for at in range(*run, _HUGE_PAGE)]
         else:
-            advice, runs = mmap.MADV_WILLNEED, _runs(starts, stops, mmap.PAGESIZE)
+            advice = mmap.MADV_WILLNEED
             requests = [(at, min(run[1] - at, _REQUEST_BYTES)) for run in runs for at in range(*run, _REQUEST_BYTES)]
 
         def send(lane: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lengthwise.plan.cuts import caps, cut_buckets, even_parts
-from lengthwise.plan.orders import START, STOP, Arrangement, Batches, T, Task, U, table_of
+from lengthwise.plan.orders import START, Arrangement, Batches, T, Task, U, table_of
 from lengthwise.plan.shapes import best_widths, shape_rows
 from lengthwise.plan.shuffle import key_of, longest_first, shuffle_spans
 
@@ -79,9 +79,7 @@ class ByLength(Arrangement):
         shuffle_spans(items, *self._ties, key_of(task.seed, epoch, "ties"))
         shuffle_spans(items, self._edges[:-1], self._edges[1:], key_of(task.seed, epoch))
         if task.turns:
-            task.turns.sort(items, self._edges, epoch)
-            middles = items[(table[:, START] + table[:, STOP]) // 2]
-            table = table[np.argsort(task.turns.of(middles, epoch), kind="stable")]
+            table = table[task.turns.arrange(items, self._edges, np.append(table[:, START], len(items)), epoch)]
         return Batches(items, table)
 
 

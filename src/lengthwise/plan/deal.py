@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from lengthwise.plan.draws import window_edges
 from lengthwise.plan.orders import START, STOP, T, U
 from lengthwise.plan.shuffle import evenly, key_of
 from lengthwise.plan.spec import Budget
@@ -16,7 +17,7 @@ def spread(table: np.ndarray, ranks: int, budget: Budget, windows: int, key: int
     rows, t = table[:, STOP] - table[:, START], np.maximum(table[:, T], 1)
     costs = np.max(list(budget.shares(rows, t, np.maximum(table[:, U], 1)).values()) or [rows * t], axis=0)
     lengths = t + table[:, U]
-    edges = np.unique(np.linspace(0, len(table) // ranks, windows + 1).astype(np.int64)) * ranks
+    edges = window_edges(len(table) // ranks, windows) * ranks
     steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in pairwise(edges)]
     return table.take(np.concatenate(steps).ravel(), axis=0)
 

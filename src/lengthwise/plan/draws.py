@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lengthwise.plan.shuffle import GOLDEN, index_type, key_of, shuffle_spans, sort_spans_by_block
+from lengthwise.plan.shuffle import GOLDEN, index_type, key_of, shuffle_spans, shuffled, sort_spans_by_block
 from lengthwise.plan.spec import Blocks, Items
 
 
@@ -54,16 +54,37 @@ class Turns:
         self.windows = min(int(items.count * item_bytes / blocks.window) + 1, self._blocks)
         self._seed = seed
 
-    def _turns(self, epoch: int) -> np.ndarray:
-        turns = (np.arange(self._blocks) % self.windows).astype(index_type(self._blocks))
+    def _windows(self, epoch: int) -> np.ndarray:
+        windows = (np.arange(self._blocks) % self.windows).astype(index_type(self._blocks))
         # Each stretch of the store gives one block to each window, so every window sees all of it.
         starts = np.arange(0, self._blocks, self.windows)
-        shuffle_spans(turns, starts, starts + self.windows, key_of(self._seed, epoch, "blocks"))
-        return turns
+        shuffle_spans(windows, starts, starts + self.windows, key_of(self._seed, epoch, "blocks"))
+        return windows
+
+    def _turns(self, epoch: int) -> np.ndarray:
+        """The place of each block in a line of all, window after window."""
+        mixed = shuffled(np.arange(self._blocks), key_of(self._seed, epoch, "turns"))
+        return np.argsort(mixed[np.argsort(self._windows(epoch)[mixed], kind="stable")]).astype(index_type(len(mixed)))
 
     def sort(self, items: np.ndarray, edges: np.ndarray, epoch: int) -> None:
         """Put each span of `items` in the order of its windows."""
-        sort_spans_by_block(items, edges, self._block_items, self._turns(epoch))
+        sort_spans_by_block(items, edges, self._block_items, self._windows(epoch))
 
-    def of(self, items: np.ndarray, epoch: int) -> np.ndarray:
-        return self._turns(epoch)[items // self._block_items]
+    def arrange(self, items: np.ndarray, edges: np.ndarray, batches: np.ndarray, epoch: int) -> np.ndarray:
+        """Move items within each span so that every batch has one window's, and give the order of the batches.
+
+        `edges` and `batches` are where the spans and the batches begin, and last where all end. A batch that
+        mixed two windows would need every block of both, so the blocks are lined up and cut between batches.
+        """
+        turns = self._turns(epoch)
+        sort_spans_by_block(items, edges, self._block_items, turns)
+        order = np.argsort(turns[items[(batches[:-1] + batches[1:]) // 2] // self._block_items], kind="stable")
+        window = np.searchsorted(window_edges(len(order), self.windows), np.argsort(order), "right")
+        cuts = np.union1d(edges, batches[1:-1][window[1:] != window[:-1]])
+        shuffle_spans(items, cuts[:-1], cuts[1:], key_of(self._seed, epoch, "windows"))
+        return order
+
+
+def window_edges(steps: int, windows: int) -> np.ndarray:
+    """The first step of each window, and last the number of steps."""
+    return np.unique(np.arange(windows + 1) * steps // windows)

@@ -44,8 +44,6 @@ class Task:
         items = self.draws.pick(np.arange(self.items.count, dtype=index_type(self.items.count)), epoch)
         if mixed:
             shuffled(items, key_of(self.seed, epoch, attempt))
-        if self.turns:
-            self.turns.sort(items, np.array([0, len(items)]), epoch)
         return items
 
 
@@ -119,7 +117,10 @@ class InTurn(Arrangement):
     def _cut(self, epoch: int, attempt: int) -> Batches:
         items = self._task.line_up(epoch, self._mixed, attempt)
         if self._size:
-            return Batches(items, table_of(np.append(np.arange(0, len(items), self._size), len(items))))
+            edges = np.append(np.arange(0, len(items), self._size), len(items))
+            if self._task.turns:  # in a single span, the batches keep their order
+                self._task.turns.arrange(items, edges[[0, -1]], edges, epoch)
+            return Batches(items, table_of(edges))
         return Batches(items, table_of(cut_batches(*self._lengths(items), self._task.budget.limits)))
 
     def batches(self, epoch: int) -> Batches:
