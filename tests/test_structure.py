@@ -58,26 +58,19 @@ print(lw.__file__, pick.stats.cache_path, next(iter(lw.Loader(lw.from_rows([{"x"
     assert python(code, env=env).stdout.split() == [str(tmp_path / "lengthwise" / "__init__.py"), "None", "[[4]]"]
 
 
-def test_kernels_stay_in_bounds(tmp_path):
-    """Run the property tests and the fuzzer again, compiled with bounds checks."""
-    env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    paths = [
-        "layout",
-        "plan/test_promises.py",
-        "plan/test_kernels.py",
-        "features",
-        "read/test_text.py",
-        "read/test_tfrecord.py",
-        "read/test_traces.py",
-    ]
-    words = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qx",
-        "-p",
-        "no:cacheprovider",
-        *(str(ROOT / "tests" / path) for path in paths),
-    ]
-    done = subprocess.run(words, env=env, capture_output=True, text=True)
+def run_again(paths, cache, **env):
+    words = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *(f"tests/{path}" for path in paths)]
+    env = os.environ | env | {"NUMBA_CACHE_DIR": str(cache)}
+    done = subprocess.run(words, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_kernels_stay_in_bounds(tmp_path):
+    readers = [f"read/test_{name}.py" for name in ("text", "tfrecord", "traces")]
+    paths = ["layout", "plan/test_promises.py", "plan/test_kernels.py", "features", *readers]
+    run_again(paths, tmp_path, NUMBA_BOUNDSCHECK="1")
+
+
+def test_a_processor_without_crc_or_float16_instructions(tmp_path):
+    paths = ["layout/test_layouts.py::test_float16_matches_numpy_bit_for_bit", "read/test_tfrecord.py"]
+    run_again(paths, tmp_path, NUMBA_CPU_NAME="generic")

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from helpers import contents
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lengthwise as lw
-from lengthwise.signal import mel
+from lengthwise.signal import mel, spectra
 
 STYLES = ["torchaudio", "whisper", "kaldi", "librosa"]
 
@@ -96,3 +98,10 @@ def test_spec_augment_fills_with_the_rows_own_level():
     assert contents(lw.Loader(dataset, batch_size=2, transform=lw.SpecAugment())) == contents(
         lw.Loader(dataset, batch_size=2)
     )
+
+
+@given(st.lists(st.floats(2.0**-126, width=32) | st.just(math.nan)))
+def test_the_log_kernel(values):
+    found = np.array(values, np.float32)
+    spectra.log(found, np.float32(2))
+    np.testing.assert_allclose(found, [2 * math.log(value) for value in values], 3e-7, 1e-7)

@@ -1,5 +1,5 @@
 from collections import Counter
-from itertools import combinations, islice
+from itertools import combinations, islice, pairwise
 
 import numpy as np
 import pytest
@@ -124,6 +124,18 @@ def test_blocks_read_locally_and_mix_the_whole_store(layout, budget):
         starts.append(set(first // 20))
         assert len(starts[-1]) < 90 and len(set(first // 600)) == 10
     assert starts[0] != starts[1]
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens": 2000}, {"batch_size": 70}])
+def test_a_window_needs_few_blocks_but_its_own(budget):
+    lengths = np.random.default_rng(0).lognormal(2.5, 0.6, 60_000).astype(int) + 1
+    order = lw.Blocks(size=round(lengths.mean() * 200), window=int(lengths.sum() / 9.5))  # 300 blocks, 10 windows
+    batches = list(lw.BatchSampler(lengths, order=order, **budget))
+    edges = np.arange(11) * len(batches) // 10
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    for start, stop in pairwise(edges):
+        assert len(set(np.concatenate(batches[start:stop]) // 200)) < 55
+    assert np.mean([len(set(np.array(batch) // 200)) for batch in batches]) > 20  # and a batch mixes most of them
 
 
 def test_packs_are_full_and_new_each_epoch():

@@ -20,6 +20,8 @@ class ByLength(Arrangement):
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        # Every window gets whole batches of each bucket. One of rows from many windows would need all their blocks.
+        self._windows = task.turns.windows if task.turns else 1
         self._order: np.ndarray | None = None  # kept only where it is costly to make again
         order = longest_first(task.t)
         t = task.draws.bounds(order, task.t)
@@ -35,7 +37,9 @@ class ByLength(Arrangement):
         # Equal lengths on both sides of an edge trade places too.
         tied = np.unique(t[self._edges[1:-1]]) if self._order is None else t[:0]
         self._ties = [len(t) - np.searchsorted(t[::-1], tied, side) for side in ("right", "left")]
-        span, starts, stops = even_parts(self._edges[:-1], self._edges[1:], -(-np.diff(self._edges) // buckets[:, 1]))
+        sizes = np.diff(self._edges)
+        parts = np.maximum(-(-sizes // buckets[:, 1]), np.minimum(sizes, self._windows))
+        span, starts, stops = even_parts(self._edges[:-1], self._edges[1:], parts)
         self._table = np.column_stack([starts, stops, buckets[span, T : U + 1]])
         if not task.budget.by_length and not task.budget.max_shapes:  # all full but the last
             self._table[:, :T] = table_of(np.append(np.arange(0, len(t), task.budget.batch_size), len(t)))[:, :T]
@@ -49,7 +53,7 @@ class ByLength(Arrangement):
         mates = np.minimum(caps(some_t, some_u, limits), len(t)).mean()
         # Half of the price goes by rows and half by pairs, which the large batches of short rows dominate.
         price = float(weight * _REPEAT_PRICE * work / 2)
-        return cut_buckets(t, u, lattice, limits, price, price / max(mates - 1, 1))
+        return cut_buckets(t, u, lattice, limits, price, price / max(mates - 1, 1), self._windows)
 
     def _grid(self, order: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Stripes by the first length, each sorted by the second, rising and falling in turn."""

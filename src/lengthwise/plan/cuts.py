@@ -47,9 +47,9 @@ def cut_batches(t: np.ndarray, u: np.ndarray, limits: Limits) -> np.ndarray:
 
 @kernel
 def cut_buckets(
-    t: np.ndarray, u: np.ndarray, lattice: bool, limits: Limits, per_mate: float, per_pair: float
+    t: np.ndarray, u: np.ndarray, lattice: bool, limits: Limits, per_mate: float, per_pair: float, unit: int
 ) -> np.ndarray:
-    """Buckets of whole batches, as rows of (end, rows a batch, longest t, longest u, pool).
+    """Buckets of a multiple of `unit` whole batches, as rows of (end, rows a batch, longest t, longest u, pool).
 
     A wide bucket pads more; a narrow one brings the same rows together again. Each ends where the sum of
     its padding and the price of its repeats is least per item. With one column, `t` falls, and equal lengths
@@ -66,10 +66,10 @@ def cut_buckets(
             if t[at] > top_t or second > top_u:
                 top_t, top_u = max(top_t, t[at]), max(top_u, second)
                 cap = _cap(top_t, top_u, limits)
-                goal = (count + cap - 1) // cap * cap
+                goal = -(-count // (cap * unit)) * cap * unit
             real += t[at] * second if lattice else t[at] + second
             if count == goal or at + 1 == len(t):
-                goal += cap
+                goal += cap * unit
                 last = last if at < last else at + 1 if len(u) else _end_of_run(t, at, t[at])
                 mates, pool = min(cap, count) - 1.0, last - first
                 padding = count * (top_t * top_u if lattice else top_t + top_u) - real
