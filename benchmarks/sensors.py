@@ -1,5 +1,7 @@
 """Reading and aligning sensor traces."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -42,7 +44,9 @@ def run(scale, folder):
                     for how in [("c", cores()), ("pyarrow", 1), ("pyarrow", cores())]
                 ],
             }
-            title = f"Align {name} CSV files at {rate} Hz{' (we filter, the peer aliases)' * (rate < 100)}"
+            if rate < 100:  # those two alias
+                peers["the same, filtered"] = [partial(with_pandas, place, 100, "c", n, rate) for n in (1, cores())]
+            title = f"Align {name} CSV files at {rate} Hz"
             race(
                 title,
                 lambda place=place, rate=rate: lw.read_traces(place, rate),

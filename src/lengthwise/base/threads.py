@@ -1,8 +1,9 @@
 """Run a function over a stream on threads, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -31,3 +32,12 @@ def on_threads(
         yield from in_order(lambda task: pool.submit(function, task), tasks, ahead or 2 * threads)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_threads_if_several(
+    function: Callable[[Any], Result], tasks: Iterator[Any], threads: int
+) -> Generator[Result, None, None]:
+    """A single task is done sooner than a thread starts."""
+    first = list(islice(tasks, 2))
+    tasks = chain(first, tasks)
+    yield from on_threads(function, tasks, threads) if first[1:] and threads > 1 else map(function, tasks)

@@ -1,5 +1,6 @@
 """The `lengthwise` command."""
 
+import gc
 import sys
 
 from lengthwise.cli.commands import app
@@ -13,3 +14,5 @@ def main() -> None:
     except (ValueError, OSError, ImportError, MemoryError) as error:
         say([f"Error: {printable(error) or 'out of memory'}"], sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python spends a tenth of a short command collecting Numba's objects on its way out

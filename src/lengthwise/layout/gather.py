@@ -99,6 +99,9 @@ def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out:
         target, source, size = np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], lengths[b] * step_bytes
         if size >= 256:  # for rows of some kilobytes this beats memcpy, whose string moves start slowly
             head, following = -target & 63, addresses[min(b + 1, len(out) - 1)]
+            later = min(b + 6, len(out) - 1)  # finding a row's pages takes longer than copying a few rows
+            prefetch(addresses[later])
+            prefetch(addresses[later] + lengths[later] * step_bytes - 1)
             copy_lines(target, source, 1, False)
             if out.size < _CACHED_BYTES:
                 for at in range(head, size - 63, 64):

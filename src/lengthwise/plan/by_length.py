@@ -5,7 +5,7 @@ import numpy as np
 from lengthwise.plan.cuts import caps, cut_buckets, even_parts
 from lengthwise.plan.orders import START, Arrangement, Batches, T, Task, U, table_of
 from lengthwise.plan.shapes import best_widths, shape_rows
-from lengthwise.plan.shuffle import key_of, longest_first, shuffle_spans
+from lengthwise.plan.shuffle import index_type, key_of, longest_first, shuffle_spans
 
 # Meeting 1% more batch mates again is taken to be as bad as this many percent of padding.
 _REPEAT_PRICE = 0.16
@@ -24,7 +24,7 @@ class ByLength(Arrangement):
         self._windows = task.turns.windows if task.turns else 1
         self._order: np.ndarray | None = None  # kept only where it is costly to make again
         order = longest_first(task.t)
-        t = task.draws.bounds(order, task.t)
+        t = task.draws.bounds(order, task.t[order])
         if task.budget.max_shapes:
             buckets = self._shape_buckets(t)
         elif task.items.second is None:
@@ -60,13 +60,18 @@ class ByLength(Arrangement):
         task = self._task
         t, u = task.t[order], second[order]
         usual, per_stripe = np.full_like(u, max(u.mean(), 1)), 2.0
+        span = 2 * int(u.max()) + 1
         for _ in range(3):  # a stripe repeats mates once for each of its buckets
-            stops = self._buckets(t, usual, per_stripe * len(t) / task.draws.count)[:, 0]
-            stripe = np.repeat(np.arange(len(stops)), np.diff(stops, prepend=0))
-            span = 2 * int(u.max()) + 1
-            grid = order[longest_first((len(stops) - stripe) * span + np.where(stripe % 2, -u, u))]
-            buckets = self._buckets(task.draws.bounds(grid, task.t), task.draws.bounds(grid, second))
-            per_stripe = len(buckets) / len(stops)
+            sizes = np.diff(self._buckets(t, usual, per_stripe * len(t) / task.draws.count)[:, 0], prepend=0)
+            stripes = np.arange(len(sizes), dtype=index_type((len(sizes) + 1) * span))
+            moves = longest_first(
+                np.repeat((len(sizes) - stripes) * span, sizes) + np.repeat(1 - stripes % 2 * 2, sizes) * u
+            )
+            grid = order[moves]
+            buckets = self._buckets(task.draws.bounds(grid, t[moves]), task.draws.bounds(grid, u[moves]))
+            assumed, per_stripe = per_stripe, len(buckets) / len(sizes)
+            if abs(per_stripe - assumed) < assumed / 5:
+                break
         return grid, buckets
 
     def _shape_buckets(self, t: np.ndarray) -> np.ndarray:

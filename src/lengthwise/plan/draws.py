@@ -21,10 +21,11 @@ class Draws:
     seed: int
 
     def _along(self, order: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which items of `order` have weight, and the one among those at each place."""
         assert self.weights is not None
-        order = order[self.weights[order] > 0]
-        ends = np.cumsum(self.weights[order])
-        return order, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(max=len(order) - 1)
+        weights = self.weights[order]
+        ends = np.cumsum(weights[drawn := weights > 0])
+        return drawn, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(max=len(ends) - 1)
 
     def pick(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """The items of an epoch, in the given order."""
@@ -32,15 +33,15 @@ class Draws:
             return order
         # Golden steps bring every light item round in the fewest epochs.
         start = (key_of(self.seed, "draws") / (1 << 62) + epoch * GOLDEN) % 1
-        order, chosen = self._along(order, np.arange(self.count) + start)
-        return order[chosen]
+        drawn, chosen = self._along(order, np.arange(self.count) + start)
+        return order[drawn][chosen]
 
     def bounds(self, order: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """For each place of `pick`, the longest item that it can hold in any epoch."""
+        """For each place of `pick`, the longest item that it can hold in any epoch. `lengths` are in `order`."""
         if self.weights is None:
-            return lengths[order]
-        order, firsts = self._along(order, np.arange(self.count + 1))
-        lengths = lengths[order]
+            return lengths
+        drawn, firsts = self._along(order, np.arange(self.count + 1))
+        lengths = lengths[drawn]
         return np.maximum(np.maximum.reduceat(lengths, firsts)[:-1], lengths[firsts[1:]])
 
 

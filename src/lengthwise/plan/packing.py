@@ -7,6 +7,7 @@ from lengthwise.plan.orders import Arrangement, Batches, Task, table_of
 from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, shuffle_spans, shuffled
 
 _DRAWS = 12  # random items tried for a gap before the best fit takes it
+_FULL = 0.9995  # a fill that is not worth a second try
 _REACH = 8  # how far apart in length order two items may be to trade packs
 
 
@@ -15,11 +16,13 @@ class Packs(Arrangement):
         assert task.items.pack is not None
         self._task, self._mixed, self._size, self._length = task, mixed, size, task.items.pack
         self._order = longest_first(task.t) if mixed else np.arange(task.items.count)
-        self._t = task.draws.bounds(self._order, task.t)  # the room of each place
+        self._t = task.draws.bounds(self._order, task.t[self._order])  # the room of each place
         if mixed:
             self._runs = np.flatnonzero(np.diff(self._t, prepend=-1, append=-1))  # of equal lengths
             # Random draws fill best where rows are short, and plain best fit where few share a pack.
-            self._pack_of = min((self._pattern(draws) for draws in (_DRAWS, 0)), key=np.max)
+            self._pack_of = self._pattern(_DRAWS)
+            if int(self._pack_of.max()) * self._length * _FULL > self._t.sum(dtype=np.int64):
+                self._pack_of = min(self._pack_of, self._pattern(0), key=np.max)
         else:
             self._pack_of = _next_fit(self._t, self._length)
         self._packs = int(self._pack_of.max()) + 1

@@ -6,25 +6,19 @@ import site
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from lengthwise.base.checks import cores, optional
-from lengthwise.base.threads import in_order, on_threads
+from lengthwise.base.threads import in_order, on_threads_if_several
 from lengthwise.dataset.dataset import Dataset
 
 Read = Callable[[Any], Dataset]
 
 
 def _on_threads(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
-    first = list(islice(tasks, 2))
-    workers = workers or cores()
-    if len(first) < 2 or workers == 1:
-        yield from map(read, chain(first, tasks))
-    else:
-        yield from on_threads(read, chain(first, tasks), workers)
+    return on_threads_if_several(read, tasks, workers or cores())
 
 
 def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
