@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from lengthwise.base.checks import cores
-from lengthwise.base.threads import on_threads
+from lengthwise.base.threads import on_threads_if_several
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.store.folder import locked, read_manifest, remove_unlisted
 from lengthwise.store.manifest import NAME, Manifest
@@ -19,23 +19,23 @@ def load(path: str | PathLike[str]) -> Dataset:
 
 def verify(path: str | PathLike[str]) -> Dataset:
     """Open a store, and check every byte of it against the sums in its manifest."""
-    dataset, folder, manifest = _open(path)
-    list(on_threads(lambda shard: check_sum(folder / shard.file, shard), manifest.shards, cores()))
+    dataset, folder, manifest = _open(path, sums=False)
+    list(on_threads_if_several(lambda shard: check_sum(folder / shard.file, shard), iter(manifest.shards), cores()))
     return dataset
 
 
-def _open(path: str | PathLike[str]) -> tuple[Dataset, Path, Manifest]:
+def _open(path: str | PathLike[str], sums: bool = True) -> tuple[Dataset, Path, Manifest]:
     remote = Remote(str(path)) if is_url(path) else None
     folder = remote.cache if remote else Path(path).expanduser()
     manifest = _read_manifest(folder, remote)
     while True:
         try:
             if remote is None:
-                return opened(folder, manifest, str(folder.resolve())), folder, manifest
+                return opened(folder, manifest, str(folder.resolve()), sums), folder, manifest
             with locked(folder, wait=True):
                 remove_unlisted(folder, manifest)
                 remote.download(manifest)
-                return opened(folder, manifest, str(path)), folder, manifest
+                return opened(folder, manifest, str(path), sums), folder, manifest
         except FileNotFoundError:
             # A writer may have replaced the store since its manifest was read.
             tried, manifest = manifest, _read_manifest(folder, remote)
@@ -51,9 +51,9 @@ def _read_manifest(folder: Path, remote: Remote | None) -> Manifest:
     return Manifest.decode(data, where)
 
 
-def opened(folder: Path, manifest: Manifest, path: str, fresh: bool = False) -> Dataset:
+def opened(folder: Path, manifest: Manifest, path: str, sums: bool) -> Dataset:
     """The store in `folder`, which pickles as `path`."""
-    dataset = open_shards(folder, manifest, fresh)
+    dataset = open_shards(folder, manifest, sums)
     dataset.recipe = _load_again, (path, manifest.sha256)
     return dataset
 

@@ -52,14 +52,14 @@ def _damaged(path: Path, cause: object) -> ValueError:
     return ValueError(f"{path} is damaged: {cause}. Copy the store again, or prepare it again.")
 
 
-def open_shards(folder: Path, manifest: Manifest, fresh: bool = False) -> Dataset:
+def open_shards(folder: Path, manifest: Manifest, sums: bool = True) -> Dataset:
     """Map a store. This reads and checks all offsets, since kernels trust them, but no values.
 
-    A small store has its sums checked too, unless it is `fresh` from this process.
+    With `sums`, those of a small store are checked too.
     """
     size = sum(shard.bytes for shard in manifest.shards)
     expected = [(name, str(form.type)) for name, form in manifest.columns.items()]
-    mapping = partial(_map, folder, size <= _CHECKED_ON_OPEN and not fresh)
+    mapping = partial(_map, folder, sums and size <= _CHECKED_ON_OPEN)
     large = size > _OPENED_ON_THREADS
     tables = list(on_threads(mapping, manifest.shards, 8) if large else map(mapping, manifest.shards))
     for shard, table in zip(manifest.shards, tables):

@@ -181,14 +181,14 @@ class Writer:
         shutil.rmtree(self._stage)
         if self._remote:
             self._remote.upload(manifest, self._overwrite)
-        return opened(self._folder, manifest, self._origin, fresh=True)
+        return opened(self._folder, manifest, self._origin, sums=False)
 
     def _final(self, waiting: Manifest, number: int) -> Shard:
         """A waiting shard, written again if its ids or types are not the final ones."""
         old, had = waiting.shards[0], [(name, form.type, form.vocab) for name, form in waiting.columns.items()]
         if had == [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
             return old
-        new = self._write(open_shards(self._stage, waiting, fresh=True), self._forms, number)
+        new = self._write(open_shards(self._stage, waiting, sums=False), self._forms, number)
         if new.file != old.file:
             with suppress(PermissionError):
                 (self._stage / old.file).unlink()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.base.checks import brief, cores
+from lengthwise.base.checks import brief
 from lengthwise.base.threads import on_threads_if_several
 from lengthwise.dataset import arrays
 from lengthwise.read.lines import count_lines
@@ -19,17 +19,13 @@ from lengthwise.read.table.delimited import DelimitedBlock
 from lengthwise.read.table.dialect import MISSING, is_number
 from lengthwise.read.table.table import Table
 
-_THREADS = 4  # for the blocks of one file, since a corpus may be a single long recording
-
 Types = dict[int, pa.DataType]
 Cells = list[Any]  # a NumPy array for each column of numbers, with NaN for what is missing; an Arrow one for text
 
 
-def cells_of(table: Table, types: Types, blocks: int | None = None) -> Cells:
+def cells_of(table: Table, types: Types, blocks: int | None = None, threads: int = 1) -> Cells:
     """Some columns, of all blocks or of the first few. Whole numbers may turn out to be floats."""
-    parts = list(
-        on_threads_if_several(partial(_cells, types=types), islice(table.blocks(), blocks), min(cores(), _THREADS))
-    )
+    parts = list(on_threads_if_several(partial(_cells, types=types), islice(table.blocks(), blocks), threads))
     if not any(len(part[0]) for part in parts):
         raise ValueError(f"{table.path} has a header but no rows.")
     return [(np.concatenate if isinstance(c[0], np.ndarray) else pa.concat_arrays)(c) for c in zip(*parts)]

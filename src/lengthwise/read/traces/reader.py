@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
-from lengthwise.base.checks import as_list, one_of
+from lengthwise.base.checks import as_list, cores, one_of, whole
 from lengthwise.dataset.dataset import Dataset
 from lengthwise.dataset.vocab import Vocab
 from lengthwise.read import files
@@ -56,13 +56,13 @@ def read_traces(
     settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "recordings"), files.given(path)
     recordings = recordings_in(roots, Pattern(pattern) if pattern else None, faults)
-    wanted = tuple(as_list(channels))
-    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings))
+    wanted, tasks = tuple(as_list(channels)), _tasks(recordings, faults)
+    spare = whole("workers", settings.get("workers") or cores()) // len(tasks)  # a corpus may be one long recording
+    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings), spare)
     classes = _classes(recordings, vocab, tables.options.get("encoding", "utf-8"))
     read = ReadRecordings(
         tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error
     )
-    tasks = _tasks(recordings, faults)
     if settings.get("engine", "threads") == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
         settings["workers"] = settings.get("workers") or 1  # tiny files are mostly Python, and threads queue for it
     return run(read.settled(recordings), tasks, source=files.named(roots), **settings)

@@ -29,6 +29,7 @@ class TableReader:
     rate: float | None
     wanted: tuple[str, ...]  # plain names; empty for all
     options: TableOptions
+    threads: int  # for the blocks of one file
 
     def _roles(self, table: Table) -> Roles:
         if table.dialect is None or not table.dialect.sample:
@@ -63,7 +64,8 @@ class TableReader:
             if self.wanted:
                 return []
             raise ValueError(f"{path} has no column of numbers besides a clock. {table.describe()}")
-        return [self._stream(table, roles, cells_of(table, roles.types, 1 if parsed is None else None), left_out)]
+        cells = cells_of(table, roles.types, 1 if parsed is None else None, self.threads)
+        return [self._stream(table, roles, cells, left_out)]
 
     def _stream(self, table: Table, roles: Roles, cells: Cells, left_out: Counter[str]) -> Stream:
         cells, sources = cells[: len(cells) - len(roles.sources)], cells[len(cells) - len(roles.sources) :]
