@@ -59,41 +59,30 @@ def cold_epoch(store, files, order):
     return perf_counter() - start, max(private) - max(private[: len(private) // 10])
 
 
-def cold(folder):
+def cold(folder, gigabytes, orders, free=None):
+    """With `free`, ballast leaves only so many gigabytes of memory, and pages are evicted during the epoch."""
     for name, lengths in {"speech rows of 270 kB": (200, 1500), "rows of 3 kB": (4, 16)}.items():
         lengths = inputs.rng().integers(*lengths, int(4e8 / 320 / np.mean(lengths)))
-        part, _ = inputs.features(lengths, 80, None)
-        lw.concat([part] * 10).save(folder / "cold", overwrite=True)
+        lw.concat([inputs.features(lengths, 80, None)[0]] * int(gigabytes / 0.4)).save(folder / "cold", overwrite=True)
         files = sorted((folder / "cold").glob("*.arrow"))
         size = sum(file.stat().st_size for file in files)
-        for order in ("blocks", "length"):
-            pairs = [(sequential(files), *cold_epoch(folder / "cold", files, order)) for _ in range(3)]
+        evict(files)
+        available = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+        ballast = np.ones(max(available - int(free * 1e9), 0) if free else 0, np.uint8)
+        for order in orders:
+            pairs = [(sequential(files), *cold_epoch(folder / "cold", files, order)) for _ in range(5)]
             disk, ours, grown = np.median(pairs, axis=0)
-            title = f"Cold epoch, {size / 1e9:.1f} GB, {name}, order={order}, share of {size / disk / 1e6:.0f} MB/s"
+            title = f"Cold epoch, {size / 1e9:.1f} GB in {(available - ballast.nbytes) / 1e9:.0f} GB of memory, {name}"
+            title += f", order={order}, share of {size / disk / 1e6:.0f} MB/s"
             figure(title, disk / ours, at_least=0.7 if order == "blocks" else None)
             figure("    private memory grew, MB", grown / 1e6, form=".0f")
-
-
-def beyond_memory(folder):
-    """Ballast leaves the system half as much memory as the store has, so pages are evicted during the epoch."""
-    lengths = inputs.rng().integers(4, 16, 130_000)
-    lw.concat([inputs.features(lengths, 80, None)[0]] * 30).save(folder / "cold", overwrite=True)
-    files = sorted((folder / "cold").glob("*.arrow"))
-    size = sum(file.stat().st_size for file in files)
-    evict(files)
-    available = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-    ballast = np.ones(max(available - size // 2, 0), np.uint8)
-    pairs = [(sequential(files), *cold_epoch(folder / "cold", files, "blocks")) for _ in range(3)]
-    disk, ours, grown = np.median(pairs, axis=0)
-    title = f"Cold epoch, {size / 1e9:.1f} GB in {(available - ballast.nbytes) / 1e9:.1f} GB of memory, rows of 3 kB"
-    figure(f"{title}, share of {size / disk / 1e6:.0f} MB/s", disk / ours, at_least=0.7)
-    figure("    private memory grew, MB", grown / 1e6, form=".0f")
+        del ballast
 
 
 def run(scale, folder):
     if wanted("growth"):
         growth(folder)
-    if wanted("cold"):
-        cold(folder)
-    if wanted("beyond memory"):
-        beyond_memory(folder)
+    if wanted("cold, in memory"):
+        cold(folder, 4, ["blocks", "length"])
+    if wanted("cold, beyond memory"):
+        cold(folder, 12, ["blocks"], free=6)
