@@ -263,3 +263,11 @@ def test_scores_are_not_taken_for_classes(write):
     with pytest.raises(ValueError, match="look like scores"):
         lw.read_text(path, label="y")
     assert [row["label"] for row in lw.read_text(path, label="y", label_vocab=[0.5, 2, 10.5])] == [0, 2, 1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("line", [1, 9, 30])
+def test_a_bad_byte_names_its_line_in_any_block(write, encoding, line):
+    path = write("a.txt", b"ab\n" * (line - 1) + b"a\x81\n" + b"ab\n" * 9)
+    with pytest.raises(ValueError, match=f"line {line}: this is not"):
+        list(line_blocks(path, encoding, 16))

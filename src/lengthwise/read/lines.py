@@ -37,7 +37,7 @@ def line_blocks(
         raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
     source = chunks(path, size)
     source = source if codec == "utf-8" else map(str.encode, codecs.iterdecode(source, codec))
-    line, held = 1, bytearray()
+    line, held, chunk = 1, bytearray(), b""
     try:
         chunk = next(source, b"").removeprefix(codecs.BOM_UTF8)
         lone = b"\r" if one_kind and b"\n" in chunk else b"\n"
@@ -64,7 +64,8 @@ def line_blocks(
             chunk = following
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        raise _not_text(path, line + before.count(b"\n"), encoding) from None
+        unread = b"" if codec == "utf-8" else chunk  # other encodings are decoded a chunk ahead
+        raise _not_text(path, line + (unread + before).count(b"\n"), encoding) from None
 
 
 def count_lines(data: bytes) -> int:
