@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from lengthwise.base.checks import as_list, brief, listed
@@ -46,28 +45,31 @@ def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
                 f"{root} holds Arrow, not Parquet. Open a lengthwise store with `load`. For a Hugging Face dataset, "
                 "pass what `datasets.load_from_disk` gives."
             )
+    folders = [root for root in roots if root.is_dir()]
     for path in files.files_in(roots, ".parquet"):
         try:
             with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
                 schema = file.schema_arrow
-                parts = {name: value for name, value in _partition(path, roots).items() if name not in schema.names}
+                parts = {name: value for name, value in _partition(path, folders).items() if name not in schema.names}
                 names = chosen([*schema.names, *parts], columns)
                 if set(names) != set(first := first or names):
                     raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
                 size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
                 rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
+                wanted = _schema(names, schema)
                 for batch in file.iter_batches(rows, columns=[name for name in names if name not in parts]):
-                    zeros = arrays.from_numpy(np.zeros(len(batch), np.int8))
-                    found = [arrays.strings([parts[n]]).take(zeros) if n in parts else batch[n] for n in names]
-                    yield pa.Table.from_arrays(found, schema=_schema(names, schema))
+                    found = [pa.repeat(parts[name], len(batch)) if name in parts else batch[name] for name in names]
+                    yield pa.Table.from_arrays(found, schema=wanted)
         except (ValueError, OSError) as error:
             raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
 
 
-def _partition(path: Path, roots: list[Path]) -> dict[str, str]:
+def _partition(path: Path, folders: list[Path]) -> dict[str, pa.Scalar]:
     """The columns that stand in the names of the folders below the one given, as in `lang=en`."""
-    folders = next((path.relative_to(root).parts[:-1] for root in roots if root in path.parents), ())
-    return dict(map(unquote, name.split("=", 1)) for name in folders if "=" in name)  # type: ignore[misc]
+    above = set(path.parents)
+    names = next((path.relative_to(folder).parts[:-1] for folder in folders if folder in above), ())
+    pairs = (name.split("=", 1) for name in names if "=" in name)
+    return {unquote(key): arrays.strings([unquote(value)])[0] for key, value in pairs}
 
 
 def _schema(names: list[str], stored: pa.Schema) -> pa.Schema:
