@@ -267,7 +267,8 @@ def test_scores_are_not_taken_for_classes(write):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("line", [1, 9, 30])
-def test_a_bad_byte_names_its_line_in_any_block(write, encoding, line):
-    path = write("a.txt", b"ab\n" * (line - 1) + b"a\x81\n" + b"ab\n" * 9)
+@pytest.mark.parametrize("end", [b"\n", b"\r", b"\r\n"])
+def test_a_bad_byte_names_its_line_in_any_block(write, encoding, line, end):
+    path = write("a.txt", end.join([b"ab"] * (line - 1) + [b"a\x81"] + [b"ab"] * 9) + end)
     with pytest.raises(ValueError, match=f"line {line}: this is not"):
         list(line_blocks(path, encoding, 16))

@@ -64,8 +64,9 @@ def line_blocks(
             chunk = following
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        unread = b"" if codec == "utf-8" else chunk  # other encodings are decoded a chunk ahead
-        raise _not_text(path, line + (unread + before).count(b"\n"), encoding) from None
+        if codec != "utf-8":  # decoded a chunk ahead, and before the line ends are made one kind
+            before = (chunk + before).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        raise _not_text(path, line + before.count(b"\n"), encoding) from None
 
 
 def count_lines(data: bytes) -> int:
