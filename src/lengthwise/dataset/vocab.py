@@ -111,8 +111,9 @@ class Vocab:
         return len(self), *(getattr(self, name) for name in _SAVED if name != "tokens")
 
     def __eq__(self, other: object) -> bool:
-        alike = isinstance(other, Vocab) and self._rules() == other._rules()
-        return self is other or (alike and self.tokens == other.tokens)  # type: ignore[attr-defined]
+        if self is other or not isinstance(other, Vocab):
+            return self is other
+        return self._rules() == other._rules() and self.tokens == other.tokens
 
     def __hash__(self) -> int:
         return hash(self._rules())

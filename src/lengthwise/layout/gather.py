@@ -33,7 +33,7 @@ class Gather:
         """The addresses and lengths of some rows, with filler, and the longest length."""
         count = frame.rows or len(rows)
         addresses, lengths = np.empty(count, _INT64), frame.empty((count,), dtype)
-        return (addresses, lengths, pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths))
+        return addresses, lengths, pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths)
 
     def copy(self, addresses: np.ndarray, lengths: np.ndarray, steps: int, frame: Frame) -> np.ndarray:
         """(B, steps, ...), padded."""

@@ -53,7 +53,7 @@ class _Pairs(Filler):
                 f"Row {row}: its transcript holds the blank id {layout.blank}, or an id that is not a valid int32 "
                 "class. Pass a `blank` that no token has, such as the size of the vocabulary."
             )
-        self._audio, self._text = (Gather(layout.audio, audio, layout.dtype), Gather(layout.text, text, ints=np.int32))
+        self._audio, self._text = Gather(layout.audio, audio, layout.dtype), Gather(layout.text, text, ints=np.int32)
         self._blank, self.max_lattice = layout.blank, layout.max_lattice
         items = Items(len(dataset), audio.lengths, text.lengths + 1, lattice=True, step_bytes=audio.step_bytes)
         super().__init__(items, [audio, text], {layout.audio: audio.lengths, layout.text: text.lengths})

@@ -22,9 +22,13 @@ _NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
 _PROSE = ("", ".txt", ".md", ".rst", ".cff")
 
 
+def as_paths(paths: Paths) -> list[Path]:
+    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | PathLike) else paths)]
+
+
 def given(paths: Paths) -> list[Path]:
     """The files and folders that the user named, with patterns expanded. Only naming one twice repeats it."""
-    names = [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    names = as_paths(paths)
     if not names:
         raise ValueError("No files were given.")
     found, seen = [], set(map(os.path.abspath, names))

@@ -29,7 +29,7 @@ def compare(
     """With no budget given, it takes those of about 32 rows a batch."""
     lengths = dataset.lengths(columns[0])
     if not max_tokens and not batch_sizes:
-        max_tokens, batch_sizes = ([max(round(lengths.mean() * _USUAL_ROWS), int(lengths.max()), 1)], [_USUAL_ROWS])
+        max_tokens, batch_sizes = [max(round(lengths.mean() * _USUAL_ROWS), int(lengths.max()), 1)], [_USUAL_ROWS]
     orders: list[Order] = ["length", "shuffle", "sequential", Nearby()]
     choices = []
     for name, size in [("max_tokens", each) for each in max_tokens] + [("batch_size", each) for each in batch_sizes]:

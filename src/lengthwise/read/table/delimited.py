@@ -77,12 +77,13 @@ class DelimitedBlock:
     def _rows(self) -> Iterator[tuple[int, int]]:
         """The line and the number of cells of each row. pyarrow keeps neither, and messages need them."""
         data, delimiter = self._data(), self.dialect.delimiter.encode()
+        lines, header = data.decode().split("\n"), self._header
         if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
             cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
             data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + b"x" * bool(found[1].strip()), data)
-        line, lines = 0, self._data().decode().split("\n")
+        line = 0
         for record in data.split(b"\n"):
-            text, header = lines[line], self._header
+            text = lines[line]
             is_header = header and header[1] in text and tuple(split(text, self.dialect.delimiter)) == header
             if record.replace(delimiter, b"").decode().strip() and not is_header:
                 yield line, record.count(delimiter) + 1

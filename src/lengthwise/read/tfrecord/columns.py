@@ -69,7 +69,7 @@ def _read(block: Records, name: str, spans: np.ndarray, is_list: bool) -> _Featu
         messages.frames_of(block.data, lists, per_record, spans)
     room = int(spans[:, 1].sum() - spans[:, 0].sum())
     kinds, counts = np.empty(len(spans), np.int8), np.empty(len(spans), np.int64)
-    numbers, raw = (np.empty(room, np.int64), np.empty(room, np.uint8))  # pages that are not written cost nothing
+    numbers, raw = np.empty(room, np.int64), np.empty(room, np.uint8)  # pages that are not written cost nothing
     used, filled = messages.read_features(block.data, spans, kinds, counts, numbers, raw)
     if kinds.min(initial=0) < 0:
         raise Malformed(np.bincount(np.repeat(np.arange(records), per_record), kinds < 0, records) > 0)
@@ -115,7 +115,7 @@ def _serialized_by(value: bytes) -> str | None:
         return "np.save"
     if (head := re.match(rb"(?s)\x08[\x01-\x17]\x12(.)", value)) and (start := 5 + head[1][0]) < len(value):
         size = re.match(rb"(?s)[\x80-\xff]{0,4}.", value[start : start + 5])[0]  # type: ignore[index]
-        if start + len(size) + sum((byte & 127) << 7 * at for at, byte in enumerate(size)) == len(value):
+        if start + len(size) + messages.varint_value(size) == len(value):
             return "tf.io.serialize_tensor"
     return None
 

@@ -35,7 +35,7 @@ def _crc_words(_: Any, crc: Any, address: Any, words: Any) -> Any:
         step = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(word, [word, word]), "llvm.x86.sse42.crc32.64.64"
         )
-        state, first = (cgutils.alloca_once_value(builder, args[0]), builder.inttoptr(args[1], word.as_pointer()))
+        state, first = cgutils.alloca_once_value(builder, args[0]), builder.inttoptr(args[1], word.as_pointer())
         with cgutils.for_range(builder, args[2]) as loop:
             value = builder.load(builder.gep(first, [loop.index]), align=1)
             builder.store(builder.call(step, [builder.load(state), value]), state)

@@ -9,9 +9,14 @@ import numpy as np
 
 from lengthwise.base.jit import copy_bytes, inline, kernel
 
-FEATURES, FEATURE_LISTS, EXACT, SCHEMA = (1, 2, 14, 15)  # fields of a record; TensorFlow skips the last two, ours
+FEATURES, FEATURE_LISTS, EXACT, SCHEMA = 1, 2, 14, 15  # fields of a record; TensorFlow skips the last two, ours
 BYTES, FLOATS, INTS = 1, 2, 3  # fields of a Feature
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+
+
+def varint_value(data: bytes) -> int:
+    """Of the bytes of one whole varint, outside a kernel."""
+    return sum((byte & 127) << 7 * at for at, byte in enumerate(data))
 
 
 @inline

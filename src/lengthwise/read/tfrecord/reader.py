@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack, get_args
 
@@ -65,7 +64,7 @@ def is_ours(path: Path) -> bool:
 
 def _files(paths: files.Paths) -> list[Path]:
     """With the shards of each name that is not itself a file. In a folder, our own sets must be whole."""
-    names = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    names = files.as_paths(paths)
     for folder in filter(Path.is_dir, names):
         for base, shard in {base_of(each): each for each in files.files_in(folder)}.items():
             if base != shard and is_ours(shard):

@@ -7,7 +7,7 @@ import numpy as np
 
 from lengthwise.base.checks import brief
 from lengthwise.dataset.vocab import Vocab
-from lengthwise.read.tfrecord.messages import SCHEMA
+from lengthwise.read.tfrecord.messages import SCHEMA, varint_value
 
 TAG = SCHEMA << 3 | 2
 MAGIC = b"lengthwise 1 "
@@ -57,7 +57,7 @@ def find(record: np.ndarray) -> dict[str, Spec] | None:
     start = head.find(MAGIC)
     if start < 2 or head[0] != TAG:
         return None
-    size = sum((byte & 127) << 7 * at for at, byte in enumerate(head[1:start]))
+    size = varint_value(head[1:start])
     try:
         specs = {}
         for name, (dtype, shape, vocab, settings) in json.loads(
