@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import socket
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 
 import lengthwise as lw
 
@@ -24,6 +26,13 @@ def numbered(lengths, second=None):
     if second is not None:
         rows = [row | {"y": np.full(length, 5)} for row, length in zip(rows, second)]
     return lw.from_rows(rows)
+
+
+def word_tokenizer(words, **settings):
+    """A Hugging Face tokenizer with one id for each word, in a form that every version of the library reads."""
+    model = {"type": "WordLevel", "vocab": {word: id for id, word in enumerate(words)}, "unk_token": words[0]}
+    parts = {"version": "1.0", "added_tokens": [], "model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}
+    return tokenizers.Tokenizer.from_str(json.dumps(parts | settings))
 
 
 def plain(batch):

@@ -3,8 +3,7 @@ import json
 import unicodedata
 
 import pytest
-import tokenizers
-from helpers import linux_only, python, texts
+from helpers import linux_only, python, texts, word_tokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -84,10 +83,9 @@ def test_functions(write):
 
 def test_a_hugging_face_tokenizer_is_stored_and_cuts_nothing(write, tmp_path):
     lines = ["the cat sat", "on the mat " * 20 + "today"]
-    tokenizer = tokenizers.ByteLevelBPETokenizer()
-    tokenizer.train_from_iterator(lines, 300, special_tokens=["<|endoftext|>"], show_progress=False)
-    expected = [tokenizer.encode(line).ids for line in lines]
-    tokenizer.enable_truncation(4)
+    words = ["<|endoftext|>", "the", "cat", "sat", "on", "mat", "today"]
+    tokenizer = word_tokenizer(words, truncation={"max_length": 4, "stride": 0, "strategy": "LongestFirst"})
+    expected = [[words.index(word) for word in line.split()] for line in lines]
     lw.read_text(write("a.txt", "\n".join(lines)), tokenizer=tokenizer, out=tmp_path / "s")
     dataset = lw.load(tmp_path / "s")
     assert [row["text"].tolist() for row in dataset] == expected and texts(dataset) == lines

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.base.checks import brief, one_of, optional
+from lengthwise.base.checks import brief, one_of
 from lengthwise.dataset import arrays
+from lengthwise.dataset.subwords import Subwords
 
 SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
 _SAVED = ("kind", "tokens", "normalize", "pad_id", "bos_id", "eos_id", "unk_id", "tokenizer_json")
@@ -97,9 +98,9 @@ class Vocab:
         return dict(zip(self.tokens[self._ordinary], range(self.first_id, len(self))))
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def subwords(self) -> Subwords:
         """The Hugging Face tokenizer, for a vocabulary of that kind."""
-        return optional("tokenizers", "tokenizers").Tokenizer.from_str(self.tokenizer_json)
+        return Subwords(self.tokenizer_json or "")
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -128,7 +129,7 @@ class Vocab:
         if isinstance(text, str):
             text = unicodedata.normalize(self.normalize, text) if self.normalize else text
             if self.kind == "huggingface":
-                return np.array(self.tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+                return np.array(self.subwords.encode([text])[0], np.int64)
             if self.kind == "byte":
                 return np.frombuffer(text.encode(), np.uint8).astype(np.int64) + self.first_id
             if self.kind == "token":
@@ -166,7 +167,7 @@ class Vocab:
         elif self.kind == "byte":
             text = "".join(pieces).encode("latin-1").decode(errors="replace")
         elif self.kind == "huggingface":
-            return self.tokenizer.decode([id for id in ids if id >= 0 and id not in self._silent], False)
+            return self.subwords.decode([id for id in ids if id >= 0 and id not in self._silent])
         else:
             return list(pieces) if self.kind == "label" else " ".join(filter(None, pieces))
         return unicodedata.normalize("NFC", text) if self.normalize in ("NFD", "NFKD") else text

@@ -42,7 +42,7 @@ class Tokenizer:
             made = Vocab.build("char", (), normalize, options.get("unknown", False))
         elif tokenizer in ("byte", "bytes"):
             made = Vocab.build("byte", map(chr, range(256)), normalize)
-        elif isinstance(tokenizer, str | PathLike) or hasattr(tokenizer, "get_vocab"):
+        elif isinstance(tokenizer, str | PathLike) or hasattr(tokenizer, "get_vocab") or hasattr(tokenizer, "to_str"):
             made = from_hugging_face(tokenizer, options.get("normalize"))
         elif callable(tokenizer):
             made, function = Vocab.build("token", (), normalize, options.get("unknown", False)), tokenizer
@@ -106,9 +106,7 @@ class Tokenizer:
         return np.add(data, self.vocab.first_id, dtype=self.vocab.dtype), offsets, self.vocab
 
     def _subwords(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
-        rows = [
-            each.ids for each in self.vocab.tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)
-        ]
+        rows = self.vocab.subwords.encode(texts.to_pylist())
         offsets = arrays.starts_of(list(map(len, rows)))
         return np.fromiter(chain.from_iterable(rows), self.vocab.dtype, offsets[-1]), offsets, self.vocab
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from lengthwise.base.checks import brief, optional
 from lengthwise.dataset.dataset import Dataset
+from lengthwise.dataset.subwords import Subwords
 from lengthwise.dataset.vocab import Vocab
 
 Where = Callable[[int], str]  # from a row to its place in the input, for messages
@@ -59,9 +60,7 @@ def from_hugging_face(source: Any, normalize: str | None) -> Vocab:
             raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
     except Exception as error:  # the library raises nothing narrower
         raise ValueError(f"Cannot use the tokenizer {brief(source)}: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    ids = tokenizer.get_vocab()
+    ids = Subwords(tokenizer.to_str()).ids()
     tokens = [""] * (max(ids.values()) + 1)
     for token, id in ids.items():
         tokens[id] = token
