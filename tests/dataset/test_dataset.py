@@ -161,3 +161,28 @@ def test_a_renamed_or_sliced_column_keeps_its_vocabulary():
     both = lw.concat(parts)
     assert (texts(both, "start"), texts(both, "y")) == (["xy", "ab"], ["xyz", "abc"])
     assert both.column("size").vocab is both.column("sum").vocab is None
+
+
+def stops_at(count, function):
+    calls = iter(range(count))
+    return lambda *given: (next(calls), function(*given))[1]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_stop_iteration_in_a_users_function_never_ends_the_data(write, tmp_path, workers):
+    path = write("a.csv", "text,label\n" + "a b,x\n" * 3000)
+    store = lw.read_text(path, label="label", out=tmp_path / "s")
+    replacing = {"out": tmp_path / "s", "overwrite": True}
+    for attempt in (
+        lambda: lw.read_text(path, label="label", tokenizer=stops_at(10, str.split), workers=workers, **replacing),
+        lambda: store.map(stops_at(10, dict), **replacing),
+        lambda: list(lw.Loader(store, batch_size=9, transform=stops_at(10, lambda b, _: b), threads=workers - 1)),
+    ):
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            attempt()
+    assert len(lw.verify(tmp_path / "s")) == 3000
+
+
+def test_columns_must_be_equally_long():
+    with pytest.raises(ValueError, match="as many rows each.*'a': 1, 'b': 2"):
+        lw.Dataset({"a": numbered([1]).column("x"), "b": numbered([1, 1]).column("x")})

@@ -40,4 +40,13 @@ def on_threads_if_several(
     """A single task is done sooner than a thread starts."""
     first = list(islice(tasks, 2))
     tasks = chain(first, tasks)
-    yield from on_threads(function, tasks, threads) if first[1:] and threads > 1 else map(function, tasks)
+    if len(first) > 1 and threads > 1:
+        yield from on_threads(function, tasks, threads)
+    else:
+        yield from in_turn(function, tasks)
+
+
+def in_turn(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
+    """Like `map`, which would take a StopIteration from the function for the end of the data. Here it is an error."""
+    for task in tasks:
+        yield function(task)

@@ -37,6 +37,9 @@ class Dataset:
     ) -> None:
         self.by_name = dict(columns)
         self._count = len(next(iter(columns.values()), ()))
+        if any(len(column) != self._count for column in columns.values()):
+            counts = {name: len(column) for name, column in columns.items()}
+            raise ValueError(f"The columns of a dataset must have as many rows each, got {brief(counts, 300)}.")
         self.left_out = {reason: int(count) for reason, count in (left_out or {}).items() if count}
         self.skipped = list(skipped)
         self.recipe: tuple[Callable[..., Dataset], tuple[Any, ...]] | None = None  # to open it again from disk

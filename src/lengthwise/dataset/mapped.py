@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from lengthwise.base.threads import in_turn
 from lengthwise.dataset import arrays
 from lengthwise.dataset.column import Column
 
@@ -25,7 +26,7 @@ def results(function: Callable[..., Any], rows: Iterator[dict[str, Any]], origin
                 origins[key] = found[0]
         yield result
         break
-    yield from map(function, rows)
+    yield from in_turn(function, rows)
 
 
 def inheriting(old: Column, new: Column, name: str) -> Column:

@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from lengthwise.base.checks import cores
-from lengthwise.base.threads import on_threads
+from lengthwise.base.threads import in_turn, on_threads
 
 _WORTH_A_THREAD = 300e-6  # seconds a batch; below this, handing it over costs more than it saves
 _TIMED = 3
@@ -26,7 +26,7 @@ class Prefetch:
             if len(self._times) >= _TIMED:  # the quickest counts, since the first may include compilation
                 self._threads = min(cores(), _MOST_THREADS) if min(self._times) > _WORTH_A_THREAD else self._least
         threads = self._threads
-        yield from on_threads(make, rows, threads, threads + 1) if threads else map(make, rows)
+        yield from on_threads(make, rows, threads, threads + 1) if threads else in_turn(make, rows)
 
     def _timed(self, make: Callable[[Any], Any], row: Any) -> Any:
         start = perf_counter()

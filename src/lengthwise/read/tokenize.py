@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief, take_options
 from lengthwise.base.jit import kernel
+from lengthwise.base.threads import in_turn
 from lengthwise.dataset import arrays
 from lengthwise.dataset.rows import from_values
 from lengthwise.dataset.vocab import Vocab
@@ -115,7 +116,7 @@ class Tokenizer:
             raise ValueError("This vocabulary was built with a function. Pass the same one as `tokenizer`.")
         flat: list[Any] = []  # a list kept for each row would keep the garbage collector busy
         ends = [0]
-        for row in map(self.function, texts.to_pylist()):
+        for row in in_turn(self.function, texts.to_pylist()):
             if type(row) is not list and (isinstance(row, Mapping) or not hasattr(row, "__iter__")):
                 raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(row)}")
             flat.extend(row)
