@@ -178,3 +178,18 @@ def test_real_lengths(data):
     kss = np.loadtxt(data / "speech-lengths/kss_korean.csv", delimiter=",", skiprows=1)
     dataset = numbered((kss[:, 0] * 100).round().astype(int), kss[:, 2].astype(int))
     assert lw.Loader(dataset, lw.Transducer("x", "y"), max_tokens=6000).report().lattice_padding <= 0.08
+
+
+@pytest.mark.parametrize("period", [2, 3, 10])
+@pytest.mark.parametrize("rising", [False, True])
+@pytest.mark.parametrize(
+    "budget", [{"batch_size": 50}, {"batch_size": 50, "order": "sequential"}, {"max_tokens": 9000}]
+)
+def test_draws_owe_nothing_to_the_order_of_the_file(period, rising, budget):
+    lengths = np.arange(1, 9001) if rising else np.full(9000, 7)
+    for draws in ({"epoch_size": 900}, {"epoch_size": 6000}, {"weights": np.repeat([9, 1], [900, 8100])}):
+        sampler = lw.BatchSampler(lengths, **budget, **draws)
+        for _ in range(4):
+            drawn = np.concatenate(list(sampler))
+            shares = np.bincount(drawn[drawn >= 900] % period, minlength=period) / (drawn >= 900).sum()
+            assert np.abs(shares - 1 / period).max() < 0.06

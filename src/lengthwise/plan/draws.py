@@ -7,6 +7,8 @@ import numpy as np
 from lengthwise.plan.shuffle import GOLDEN, index_type, key_of, shuffle_spans, shuffled, sort_spans_by_block
 from lengthwise.plan.spec import Blocks, Items
 
+_STRETCH = 8  # Items are shuffled within so many draws, or even steps would follow any rhythm in the file.
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -19,13 +21,25 @@ class Draws:
     count: int
     weights: np.ndarray | None
     seed: int
+    stretch: int = _STRETCH  # 0 draws along the order as it is
 
-    def _along(self, order: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which items of `order` have weight, and the one among those at each place."""
+    def _line(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which places of `order` have weight, those shuffled within stretches, and where the stretches start."""
         assert self.weights is not None
-        weights = self.weights[order]
-        ends = np.cumsum(weights[drawn := weights > 0])
-        return drawn, np.searchsorted(ends, places * (ends[-1] / self.count), "right").clip(max=len(ends) - 1)
+        drawn = np.flatnonzero(self.weights[order])
+        if not self.stretch:
+            return drawn, drawn, np.arange(len(drawn))
+        weights = self.weights[order[drawn]]
+        stretches = (np.cumsum(weights) - weights) * (self.count / weights.sum()) // self.stretch
+        edges = np.flatnonzero(np.diff(stretches, prepend=-1, append=-1))
+        line = drawn.copy()
+        shuffle_spans(line, edges[:-1], edges[1:], key_of(self.seed, "stretches"))
+        return drawn, line, edges[:-1]
+
+    def _along(self, items: np.ndarray, points: np.ndarray) -> np.ndarray:
+        assert self.weights is not None
+        ends = np.cumsum(self.weights[items])
+        return np.searchsorted(ends, points * (ends[-1] / self.count), "right").clip(max=len(ends) - 1)
 
     def pick(self, order: np.ndarray, epoch: int) -> np.ndarray:
         """The items of an epoch, in the given order."""
@@ -33,15 +47,16 @@ class Draws:
             return order
         # Golden steps bring every light item round in the fewest epochs.
         start = (key_of(self.seed, "draws") / (1 << 62) + epoch * GOLDEN) % 1
-        drawn, chosen = self._along(order, np.arange(self.count) + start)
-        return order[drawn][chosen]
+        _, line, _ = self._line(order)
+        return order[np.sort(line[self._along(order[line], np.arange(self.count) + start)])]
 
     def bounds(self, order: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """For each place of `pick`, the longest item that it can hold in any epoch. `lengths` are in `order`."""
         if self.weights is None:
             return lengths
-        drawn, firsts = self._along(order, np.arange(self.count + 1))
-        lengths = lengths[drawn]
+        drawn, line, starts = self._line(order)
+        firsts = self._along(order[line], np.arange(self.count + 1))
+        lengths = np.repeat(np.maximum.reduceat(lengths[drawn], starts), np.diff(starts, append=len(drawn)))
         return np.maximum(np.maximum.reduceat(lengths, firsts)[:-1], lengths[firsts[1:]])
 
 

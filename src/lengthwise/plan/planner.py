@@ -57,6 +57,8 @@ class Planner:
         if self.drop_last and self.order == "length" and not self.budget.by_length and not self.items.pack:
             # Otherwise the shortest rows would be the ones to go in every epoch.
             count = count - count % (self.budget.batch_size or 1) or count
+            if weights is None and epoch_size is None and count != total:
+                return Draws(count, np.ones(total), self.seed, stretch=0)
         return Draws(count, np.ones(total) if weights is None and count != total else weights, self.seed)
 
     def _choose(self, task: orders.Task) -> orders.Arrangement:
