@@ -37,7 +37,7 @@ def quality(lengths, epochs, budget):
 def lhotse_epochs(lengths, budget):
     cuts = CutSet.from_cuts(MonoCut(str(row), 0, length / 100, 0) for row, length in enumerate(lengths.tolist()))
     sampler = DynamicBucketingSampler(
-        cuts, max_duration=budget / 100, num_buckets=30, shuffle=True, buffer_size=len(cuts)
+        cuts, max_duration=budget / 100, num_buckets=100, shuffle=True, buffer_size=len(cuts)
     )
     for epoch in range(2):
         sampler.set_epoch(epoch)
