@@ -25,7 +25,7 @@ def test_round_trip_and_plain_arrow(store):
 
 
 def test_version_1_opens_for_good():
-    dataset = lw.verify(Path(__file__).parent / "version_1")
+    dataset = lw.verify(Path(__file__).parent.parent / "released/version_1/mixed")
     assert texts(dataset) == ["Zoë", "", "한글"] and texts(dataset, "label") == ["b", "a", "b"]
     assert [row["signal"].tolist() for row in dataset] == [[[0.5, 1.0]], [[2.0, 3.0], [4.0, 5.0]], [[6.0, 7.0]]]
     assert [(row["id"], row["weight"]) for row in dataset] == [("one", 0.25), ("two", 1.0), ("three", 2.0)]
