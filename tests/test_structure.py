@@ -9,16 +9,13 @@ from helpers import ROOT, linux_only, python
 SOURCE = ROOT / "src" / "lengthwise"
 MAY_IMPORT = {
     "base": set(),
-    "dataset": {"base"},
-    "store": {"base", "dataset"},
-    "signal": {"base", "dataset"},
-    "read": {"base", "dataset", "store", "signal"},
+    "data": {"base"},
+    "signal": {"base", "data"},
+    "formats": {"base", "data", "signal", "batch"},
     "plan": {"base"},
-    "layout": {"base", "dataset", "plan"},
-    "feed": {"base", "dataset", "plan", "layout"},
-    "export": {"base", "dataset", "store", "read", "layout"},
-    "report": {"base", "dataset", "read", "plan", "layout", "feed"},
-    "cli": {"base", "dataset", "store", "signal", "read", "layout", "report"},
+    "batch": {"base", "data", "plan"},
+    "feed": {"base", "data", "plan", "batch"},
+    "cli": {"base", "data", "signal", "formats", "plan", "batch", "feed"},
 }
 
 
@@ -52,7 +49,7 @@ def test_an_install_with_nowhere_to_cache_kernels(tmp_path):
     env |= {"PYTHONPATH": str(tmp_path), "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null"}
     code = """
 import lengthwise as lw
-from lengthwise.layout.gather import pick
+from lengthwise.batch.gather import pick
 print(lw.__file__, pick.stats.cache_path, next(iter(lw.Loader(lw.from_rows([{"x": [4]}]), batch_size=1)))["x"])
 """
     assert python(code, env=env).stdout.split() == [str(tmp_path / "lengthwise" / "__init__.py"), "None", "[[4]]"]
@@ -66,11 +63,11 @@ def run_again(paths, cache, **env):
 
 
 def test_kernels_stay_in_bounds(tmp_path):
-    readers = [f"read/test_{name}.py" for name in ("text", "tfrecord", "traces")]
-    paths = ["layout", "plan/test_promises.py", "plan/test_kernels.py", "features", *readers]
+    readers = [f"formats/test_{name}.py" for name in ("text", "tfrecord", "traces")]
+    paths = ["batch", "plan/test_promises.py", "plan/test_kernels.py", "features", *readers]
     run_again(paths, tmp_path, NUMBA_BOUNDSCHECK="1")
 
 
 def test_a_processor_without_crc_or_float16_instructions(tmp_path):
-    paths = ["layout/test_layouts.py::test_float16_matches_numpy_bit_for_bit", "read/test_tfrecord.py"]
+    paths = ["batch/test_layouts.py::test_float16_matches_numpy_bit_for_bit", "formats/test_tfrecord.py"]
     run_again(paths, tmp_path, NUMBA_CPU_NAME="generic")

@@ -12,7 +12,7 @@ CLUSTER = """
 import os, sys, tempfile
 from pathlib import Path
 import lengthwise as lw
-from lengthwise.read.engines import private_ray
+from lengthwise.formats.engines import private_ray
 
 folder = Path(sys.argv[1])
 

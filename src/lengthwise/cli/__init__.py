@@ -5,7 +5,7 @@ import sys
 
 from lengthwise.cli.commands import app
 from lengthwise.cli.shared import say
-from lengthwise.report.text import printable
+from lengthwise.cli.terminal import printable
 
 
 def main() -> None:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from lengthwise.batch.windows import Windows
+from lengthwise.cli import compare
 from lengthwise.cli import shared as s
+from lengthwise.cli.demo import demo as run_demo
+from lengthwise.cli.describe import details
 from lengthwise.cli.prepare import prepare
-from lengthwise.layout.windows import Windows
-from lengthwise.report import compare
-from lengthwise.report.demo import demo as run_demo
-from lengthwise.report.describe import details
-from lengthwise.store import reader
+from lengthwise.data.store import reader
 
 app = Typer(
     help="Training batches from text, speech and sensor files.",

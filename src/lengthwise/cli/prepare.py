@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from lengthwise.cli import shared as s
-from lengthwise.dataset.dataset import Dataset
-from lengthwise.read.audio.reader import read_audio
-from lengthwise.read.text import read_text
-from lengthwise.read.tfrecord.reader import read_tfrecord
-from lengthwise.read.traces.reader import read_traces
-from lengthwise.report.describe import summary
+from lengthwise.cli.describe import summary
+from lengthwise.data.dataset import Dataset
+from lengthwise.data.store.reader import load
+from lengthwise.formats.audio.reader import read_audio
+from lengthwise.formats.text.reader import read_text
+from lengthwise.formats.tfrecord.reader import read_tfrecord
+from lengthwise.formats.traces.reader import read_traces
 from lengthwise.signal.logmel import LogMel
-from lengthwise.store.reader import load
 
 prepare = Typer(help="Read raw files into a store.", no_args_is_help=True)
 

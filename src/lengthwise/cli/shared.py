@@ -6,7 +6,7 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
-from lengthwise.report.text import printable
+from lengthwise.cli.terminal import printable
 
 Source = Annotated[list[str], Argument(help="Files, folders or quoted patterns.", metavar="SOURCE...")]
 Out = Annotated[str, Argument(help="The store to write: a folder, or a URL such as s3://bucket/name.")]

@@ -7,7 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from lengthwise.base.checks import brief, whole
-from lengthwise.dataset.dataset import Dataset
+from lengthwise.batch.base import Batch, Layout
+from lengthwise.batch.padded import Padded
+from lengthwise.data.dataset import Dataset
 from lengthwise.feed.maker import Maker, Transform
 from lengthwise.feed.outputs import Output, output_for
 from lengthwise.feed.planned import Planned, checksum
@@ -15,8 +17,6 @@ from lengthwise.feed.prefetch import Prefetch
 from lengthwise.feed.read_ahead import ReadAhead
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import item_weights
-from lengthwise.layout.base import Batch, Layout
-from lengthwise.layout.padded import Padded
 from lengthwise.plan.measures import Report, measure, used
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Order

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lengthwise.base.checks import as_list, brief
-from lengthwise.dataset.dataset import Dataset
-from lengthwise.layout.base import Batch, Filler, Frame
-from lengthwise.layout.gather import Gather
+from lengthwise.batch.base import Batch, Filler, Frame
+from lengthwise.batch.gather import Gather
+from lengthwise.data.dataset import Dataset
 from lengthwise.plan.orders import Batches
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.shuffle import key_of

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lengthwise.base.checks import one_of, optional
+from lengthwise.batch.base import Batch
 from lengthwise.feed.memory import ALIGNMENT, Pool
-from lengthwise.layout.base import Batch
 
 
 class Output:

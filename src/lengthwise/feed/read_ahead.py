@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from lengthwise.base.threads import on_threads
-from lengthwise.dataset.column import Column
+from lengthwise.batch.base import Filler
+from lengthwise.data.column import Column
 from lengthwise.feed.planned import as_lists
-from lengthwise.layout.base import Filler
 from lengthwise.plan.draws import window_edges
 from lengthwise.plan.measures import used
 from lengthwise.plan.orders import START, STOP, Batches

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lengthwise.base.checks import optional
+from lengthwise.batch.base import Batch, Frame
 from lengthwise.feed.maker import Maker
-from lengthwise.layout.base import Batch, Frame
 from lengthwise.plan.orders import Batches
 
 

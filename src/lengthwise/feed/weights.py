@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lengthwise.base.checks import listed, one_of
-from lengthwise.dataset.dataset import Dataset
-from lengthwise.layout.base import Filler
+from lengthwise.batch.base import Filler
+from lengthwise.data.dataset import Dataset
 
 
 @dataclass(frozen=True)

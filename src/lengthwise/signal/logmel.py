@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lengthwise.base.checks import one_of, optional, whole
-from lengthwise.dataset.dataset import Dataset
+from lengthwise.data.dataset import Dataset
 from lengthwise.signal import mel, spectra
 from lengthwise.signal.batches import features_of
 

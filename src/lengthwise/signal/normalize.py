@@ -8,8 +8,8 @@ import numpy as np
 from lengthwise.base.checks import cores
 from lengthwise.base.jit import float_kernel
 from lengthwise.base.threads import on_threads
-from lengthwise.dataset import arrays
-from lengthwise.dataset.dataset import Dataset
+from lengthwise.data import arrays
+from lengthwise.data.dataset import Dataset
 from lengthwise.signal.batches import features_of
 
 _LANES = 64  # few channels are repeated to at least this many, so that the loops vectorise

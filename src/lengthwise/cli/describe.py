@@ -1,0 +1,67 @@
+"""Describe a dataset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lengthwise.base.checks import brief, listed
+from lengthwise.cli.terminal import table
+from lengthwise.data.column import Column
+from lengthwise.data.dataset import Dataset
+from lengthwise.data.split import count_distinct
+
+_BARS, _BAR_WIDTH, _SHOWN = 10, 40, 5
+
+
+def summary(dataset: Dataset) -> Iterator[str]:
+    """The columns, and what was left out."""
+    yield f"{len(dataset):,} rows"
+    yield from table([["  " + name, _kind(column)] for name, column in dataset.by_name.items()], left=2)
+    yield from (f"Left out: {count:,} {reason}" for reason, count in dataset.left_out.items())
+    yield from (f"Skipped: {message}" for message in dataset.skipped[:_SHOWN])
+    if len(dataset.skipped) > _SHOWN:
+        yield f"The store's manifest.json lists all {len(dataset.skipped):,} that were skipped."
+
+
+def details(dataset: Dataset, rows: int) -> Iterator[str]:
+    """Also the lengths, vocabularies, settings, repeats and first rows."""
+    yield from summary(dataset)
+    for name, column in dataset.by_name.items():
+        lines = [f"{key}: {brief(value, 400)}" for key, value in column.settings.items()]
+        if column.vocab is not None:
+            lines.append(f"vocabulary of {len(column.vocab):,}: {listed(column.vocab.tokens, 60)}")
+        if column.is_sequence and len(column):
+            lines += [f"repeated rows: {len(column) - count_distinct(column):,}", *_histogram(column.lengths)]
+        if lines:
+            yield from ["", name, *(f"  {line}" for line in lines)]
+    for row in range(min(rows, len(dataset))):
+        cells = (f"{name}={_cell(column, column[row])}" for name, column in dataset.by_name.items())
+        yield from [""] * (not row) + [f"Row {row}: {', '.join(cells)}"]
+
+
+def _kind(column: Column) -> str:
+    if not column.is_numeric:
+        return str(column.data.type).replace("large_", "").replace("item: ", "")
+    shape = ["T"] * column.is_sequence + list(map(str, column.shape))
+    return str(column.dtype) + f" ({', '.join(shape)})" * bool(shape) + f", {column.vocab}" * bool(column.vocab)
+
+
+def _histogram(lengths: np.ndarray) -> list[str]:
+    low, high, total = int(lengths.min()), int(lengths.max()), int(lengths.sum(dtype=np.int64))
+    width = (high - low) // _BARS + 1
+    counts = np.bincount((lengths - low) // width).tolist()
+    bars = [
+        [f"{low + at * width:,} to", f"{min(low + (at + 1) * width - 1, high):,}", f"{n:,}"]
+        for at, n in enumerate(counts)
+    ]
+    drawn = [f"{line} {'#' * -(-n * _BAR_WIDTH // max(counts))}" for line, n in zip(table(bars, left=0), counts)]
+    return [f"lengths {low:,} to {high:,}, mean {total / len(lengths):,.1f}, total {total:,}", *drawn]
+
+
+def _cell(column: Column, value: Any) -> str:
+    if column.vocab is not None and value is not None:
+        return brief(column.vocab.decode(value.argmax() if column.shape else value))
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.shape}" if value.size > 12 else brief(value.tolist())
+    return brief(value, 40)

@@ -1,0 +1,105 @@
+"""The manifest: what a store holds. Replacing this one file is what publishes a store."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lengthwise.base.checks import brief
+from lengthwise.data.merge import Form
+from lengthwise.data.vocab import Vocab
+
+NAME = "manifest.json"
+VERSION = 1
+SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.arrow")
+
+
+class Shard(NamedTuple):
+    file: str
+    rows: int
+    bytes: int
+    sha256: str
+
+
+@dataclass
+class Manifest:
+    columns: dict[str, Form]  # as read from JSON, the types are text
+    shards: list[Shard]
+    left_out: dict[str, int] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+    sha256: str = ""  # of the rest of the manifest, once it is encoded
+
+    def encode(self) -> bytes:
+        vocabs = list(dict.fromkeys(form.vocab for form in self.columns.values() if form.vocab is not None))
+        columns = [
+            {
+                "name": name,
+                "type": str(form.type),
+                "vocab": None if form.vocab is None else vocabs.index(form.vocab),
+                "settings": form.settings,
+            }
+            for name, form in self.columns.items()
+        ]
+        content = {
+            "format": "lengthwise",
+            "version": VERSION,
+            "columns": columns,
+            "shards": [shard._asdict() for shard in self.shards],
+            "left_out": self.left_out,
+            "skipped": self.skipped,
+            "vocabs": [vocab.to_json() for vocab in vocabs],
+        }
+        content["sha256"] = self.sha256 = _sum(content)
+        # A line for each key: `indent` would take every token through Python's slow encoder.
+        lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+        return f"{{\n{lines}\n}}\n".encode()
+
+    @classmethod
+    def decode(cls, data: bytes, where: object) -> "Manifest":
+        content = _parse(data)
+        if content is None:
+            raise ValueError(f"{where}: {NAME} is damaged, or is not that of a lengthwise store.")
+        if content.get("version") != VERSION:
+            raise ValueError(
+                f"{where} has format version {brief(content.get('version'))}, and this release reads version "
+                f"{VERSION}. Upgrade lengthwise."
+            )
+        try:
+            shards = [Shard(**shard) for shard in content["shards"]]
+            for shard in shards:
+                if not SHARD_NAME.fullmatch(shard.file):
+                    raise ValueError(f"{brief(shard.file)} is not the name of a shard inside the store's folder")
+            if (stated := content.pop("sha256")) != _sum(content):
+                raise ValueError("its checksum does not match")
+            vocabs = dict(enumerate(map(Vocab.from_json, content["vocabs"])))
+            columns = {c["name"]: Form(c["type"], vocabs.get(c["vocab"]), c["settings"]) for c in content["columns"]}
+            return cls(columns, shards, content["left_out"], content["skipped"], stated)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{where}: {NAME} was edited or is damaged ({error}). Restore it, or prepare the store again."
+            ) from None
+
+
+def _sum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _parse(data: bytes) -> dict[str, Any] | None:
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) and content.get("format") == "lengthwise" else None
+
+
+def check_replaceable(where: object, names: list[str], manifest: bytes | None, overwrite: bool) -> None:
+    """Raise unless a folder with these entries is empty, an unfinished store, or a store to overwrite."""
+    if manifest is not None and _parse(manifest) is not None:
+        if not overwrite:
+            raise FileExistsError(f"{where} is a store already. To replace it, pass overwrite=True (--overwrite).")
+    elif others := [name for name in names if not SHARD_NAME.fullmatch(name)]:
+        raise FileExistsError(
+            f"{where} is not a store and is not empty (it holds {brief(min(others))}), so it is never "
+            "replaced. Choose a new folder."
+        )

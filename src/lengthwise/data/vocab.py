@@ -1,0 +1,206 @@
+"""What the ids of a column stand for."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lengthwise.base.checks import brief, one_of
+from lengthwise.data import arrays
+from lengthwise.data.subwords import Subwords
+
+SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
+_SAVED = ("kind", "tokens", "normalize", "pad_id", "bos_id", "eos_id", "unk_id", "tokenizer_json")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Vocab:
+    """Maps text or labels to ids and back. Readers build it; get it with `dataset.vocab(column)`.
+
+    >>> vocab = Vocab.build("char", "abc")
+    >>> vocab.encode("cab").tolist(), vocab.decode([1, 5, 3, 4, 2, 0])
+    ([5, 3, 4], 'cab')
+    """
+
+    kind: Literal["char", "byte", "token", "huggingface", "label"]
+    entries: Any = ()  # the tokens, as a tuple or, since many Python strings are slow to make, as an Arrow array
+    normalize: Any = None  # the Unicode form that text gets before it is encoded
+    pad_id: int | None = None
+    bos_id: int | None = None
+    eos_id: int | None = None
+    unk_id: int | None = None
+    tokenizer_json: str | None = None
+    # A user's function is code, so it is never stored.
+    split: Callable[[str], Sequence[str]] | None = None
+
+    def __post_init__(self) -> None:
+        one_of("A vocabulary's kind", self.kind, ("char", "byte", "token", "huggingface", "label"))
+        one_of("normalize", self.normalize, ("NFC", "NFD", "NFKC", "NFKD", None))
+
+    @classmethod
+    def build(cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False) -> "Vocab":
+        """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
+        if kind != "label":
+            empty = cls(kind, SPECIALS[: 3 + unknown], normalize, 0, 1, 2, 3 if unknown else None)
+            return replace(empty, entries=empty.entries + tuple(sorted(set(tokens))))
+        labels = set(tokens)
+        if len({isinstance(label, str) for label in labels}) > 1:  # 3 in JSON is "3" in CSV
+            labels = set(map(str, labels))
+        numbered = all(isinstance(label, str) and label.removeprefix("-").isdecimal() for label in labels)
+        return cls(kind, tuple(sorted(sorted(labels), key=int) if numbered else sorted(labels)))
+
+    def of_words(self, words: pa.Array) -> tuple["Vocab", np.ndarray]:
+        """A vocabulary like this one, but of these distinct strings, sorted; and the id of each."""
+        order, empty = pc.sort_indices(words), self.build(self.kind, (), self.normalize, self.unk_id is not None)
+        ids = np.empty(len(words), np.int64)
+        ids[arrays.to_numpy(order)] = np.arange(len(words)) + len(empty)
+        entries = pa.concat_arrays([arrays.strings(empty.entries), words.take(order)])
+        return replace(empty, entries=entries, split=self.split), ids
+
+    @cached_property
+    def tokens(self) -> tuple[Any, ...]:
+        """By id, the special ones first."""
+        return tuple(self.entries.to_pylist() if isinstance(self.entries, pa.Array) else self.entries)
+
+    @cached_property
+    def words(self) -> pa.Array:
+        """The tokens that are not special, as Arrow strings."""
+        chosen = self.entries[self._ordinary]
+        return chosen if isinstance(chosen, pa.Array) else arrays.strings(list(map(str, chosen)))
+
+    @property
+    def _ordinary(self) -> slice:
+        return slice(self.first_id, self.unk_id if (self.unk_id or 0) > 3 else len(self))
+
+    @property
+    def first_id(self) -> int:
+        """The ids below this one are special."""
+        return 0 if self.kind in ("label", "huggingface") else 3 + (self.unk_id == 3)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which ids are stored."""
+        if self.kind == "label":
+            return np.dtype(np.int64)
+        return np.dtype(np.uint8 if len(self) <= 1 << 8 else np.uint16 if len(self) <= 1 << 16 else np.int32)
+
+    @cached_property
+    def ids(self) -> dict[Any, int]:
+        return dict(zip(self.tokens[self._ordinary], range(self.first_id, len(self))))
+
+    @cached_property
+    def subwords(self) -> Subwords:
+        """The Hugging Face tokenizer, for a vocabulary of that kind."""
+        return Subwords(self.tokenizer_json or "")
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __repr__(self) -> str:
+        return f"Vocab({self.kind}, {len(self):,} ids)"
+
+    def _rules(self) -> tuple[Any, ...]:
+        return len(self), *(getattr(self, name) for name in _SAVED if name != "tokens")
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, Vocab):
+            return self is other
+        return self._rules() == other._rules() and self.tokens == other.tokens
+
+    def __hash__(self) -> int:
+        return hash(self._rules())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocab, tuple(self.entries if name == "tokens" else getattr(self, name) for name in _SAVED)
+
+    def encode(self, text: Any) -> Any:
+        """The int64 ids of a text (or of a list of tokens), with no BOS or EOS. For a label, its id."""
+        if self.kind == "label" and not isinstance(text, list | tuple | np.ndarray):
+            return self._id(text)
+        if isinstance(text, str):
+            text = unicodedata.normalize(self.normalize, text) if self.normalize else text
+            if self.kind == "huggingface":
+                return np.array(self.subwords.encode([text])[0], np.int64)
+            if self.kind == "byte":
+                return np.frombuffer(text.encode(), np.uint8).astype(np.int64) + self.first_id
+            if self.kind == "token":
+                if self.split is None:
+                    raise ValueError("A tokenizer function is not stored: pass its tokens, as a list.")
+                text = self.split(text)
+        try:
+            return np.fromiter(map(self.ids.__getitem__, text), np.int64, len(text))
+        except KeyError:
+            return np.array([self._id(token) for token in text], np.int64)
+
+    def _id(self, token: Any) -> int:
+        id = self.ids.get(token, self.unk_id)
+        if id is None:
+            raise ValueError(f"{brief(token)} is not in the vocabulary.")
+        return id
+
+    def decode(self, ids: Any) -> Any:
+        """The text of some ids, without padding (-100 too), BOS and EOS.
+
+        A batch gives a list of texts. Label ids give labels, and the tokens of a function are joined by spaces.
+        Jamo and accents that NFD took apart are put together again.
+        """
+        ids = ids.tolist() if hasattr(ids, "tolist") else np.asarray(ids).tolist()
+        if not isinstance(ids, list):
+            return self.decode([ids])[0] if self.kind == "label" else self.decode([ids])
+        if ids and isinstance(ids[0], list):
+            return [self.decode(row) for row in ids]
+        try:
+            pieces = itemgetter(*ids)(self._pieces) if len(ids) > 1 else [self._pieces[id] for id in ids]
+        except KeyError as error:
+            raise ValueError(f"The id {error} is not in this vocabulary of {len(self)} ids.") from None
+        if self.kind == "char":
+            text = "".join(pieces)
+        elif self.kind == "byte":
+            text = "".join(pieces).encode("latin-1").decode(errors="replace")
+        elif self.kind == "huggingface":
+            return self.subwords.decode([id for id in ids if id >= 0 and id not in self._silent])
+        else:
+            return list(pieces) if self.kind == "label" else " ".join(filter(None, pieces))
+        return unicodedata.normalize("NFC", text) if self.normalize in ("NFD", "NFKD") else text
+
+    @cached_property
+    def _silent(self) -> set[int]:
+        return set() if self.kind == "label" else {-100, self.pad_id, self.bos_id, self.eos_id} - {None}  # type: ignore[return-value]
+
+    @cached_property
+    def _pieces(self) -> dict[int, Any]:
+        return dict(enumerate(self.tokens)) | dict.fromkeys(self._silent, "")
+
+    def with_unknown(self) -> "Vocab":
+        """This vocabulary with an id for every token that it lacks. The other ids stay as they are."""
+        if self.unk_id is not None or self.kind not in ("char", "token"):
+            return self
+        return replace(self, entries=(*self.tokens, SPECIALS[3]), unk_id=len(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SAVED} | {"tokens": list(self.tokens)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Vocab":
+        vocab = cls(*(saved[name] for name in _SAVED))
+        return replace(vocab, entries=vocab.tokens)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the vocabulary as JSON. Readers take the path as `vocab`."""
+        Path(path).write_text(json.dumps(self.to_json()), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Vocab":
+        try:
+            return cls.from_json(json.loads(Path(path).read_bytes()))
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is not a vocabulary that `Vocab.save` wrote: {error}") from None

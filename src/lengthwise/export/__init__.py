@@ -1,1 +1,0 @@
-"""Datasets out to the formats of other tools."""

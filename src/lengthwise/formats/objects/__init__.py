@@ -1,0 +1,1 @@
+"""What is in Python already (dicts, Arrow tables, data frames, Hugging Face datasets), and Parquet files."""

@@ -1,0 +1,96 @@
+"""Parquet files, data frames and Hugging Face datasets, as a stream of small Arrow tables."""
+
+import re
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from lengthwise.base.checks import as_list, brief, listed
+from lengthwise.data import arrays
+from lengthwise.data.dataset import PIECE_BYTES
+from lengthwise.formats import files
+
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__")  # the index of a data frame, if it has no name
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | PathLike | list | tuple)
+
+
+def tables_of(source: Any, columns: Any) -> Iterator[pa.Table]:
+    return _parquet(source, columns) if is_path(source) else _in_memory(source, columns)
+
+
+def chosen(names: list[str], columns: Any) -> list[str]:
+    """The columns asked for, which must be among `names`, or else all."""
+    for name in as_list(columns):
+        if name not in names:
+            raise ValueError(f"There is no column {brief(name)}. The columns are {listed(names)}.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two columns have the same name among {listed(names)}. Rename one.")
+    return as_list(columns) or [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
+
+
+def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
+    from pyarrow import parquet
+
+    roots, first = files.given(paths), None
+    for root in roots:
+        if files.suffix(root) == ".arrow" or (root / "dataset_dict.json").exists() or any(root.glob("*.arrow")):
+            raise ValueError(
+                f"{root} holds Arrow, not Parquet. Open a lengthwise store with `load`. For a Hugging Face dataset, "
+                "pass what `datasets.load_from_disk` gives."
+            )
+    folders = [root for root in roots if root.is_dir()]
+    for path in files.files_in(roots, ".parquet"):
+        try:
+            with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+                schema = file.schema_arrow
+                parts = {name: value for name, value in _partition(path, folders).items() if name not in schema.names}
+                names = chosen([*schema.names, *parts], columns)
+                if set(names) != set(first := first or names):
+                    raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
+                size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+                rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
+                wanted = _schema(names, schema)
+                for batch in file.iter_batches(rows, columns=[name for name in names if name not in parts]):
+                    found = [pa.repeat(parts[name], len(batch)) if name in parts else batch[name] for name in names]
+                    yield pa.Table.from_arrays(found, schema=wanted)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _partition(path: Path, folders: list[Path]) -> dict[str, pa.Scalar]:
+    """The columns that stand in the names of the folders below the one given, as in `lang=en`."""
+    above = set(path.parents)
+    names = next((path.relative_to(folder).parts[:-1] for folder in folders if folder in above), ())
+    pairs = (name.split("=", 1) for name in names if "=" in name)
+    return {unquote(key): arrays.strings([unquote(value)])[0] for key, value in pairs}
+
+
+def _schema(names: list[str], stored: pa.Schema) -> pa.Schema:
+    fields = [stored.field(name) if name in stored.names else (name, pa.large_string()) for name in names]
+    return pa.schema(fields, stored.metadata)
+
+
+def _in_memory(source: Any, columns: Any) -> Iterator[pa.Table]:
+    if isinstance(source, Mapping) and any(hasattr(part, "with_format") for part in source.values()):
+        raise ValueError(f"This holds several datasets. Choose one of {listed(source)}.")
+    if hasattr(source, "with_format"):  # Hugging Face: only this honours its select, shuffle and filter
+        if getattr(source, "format", {}).get("type") == "custom":
+            raise ValueError("This dataset has a transform, which its Arrow data lacks. Pass it to `from_rows`.")
+        viewed = getattr(source, "_indices", True) is not None
+        tables = source.with_format("arrow").iter(4096) if viewed else [source.data.table]
+    else:
+        try:
+            tables = [source if isinstance(source, pa.Table) else pa.table(source)]
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise ValueError(f"Arrow cannot hold this ({error}). Pass its rows to `from_rows`, as dicts.") from None
+    for table in tables:
+        table = table.select(chosen(table.column_names, columns))
+        rows = PIECE_BYTES * len(table) // (table.nbytes + 1) + 1
+        yield from (table.slice(start, rows) for start in range(0, len(table), rows))

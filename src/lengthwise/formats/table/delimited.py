@@ -1,0 +1,158 @@
+"""Comma-, tab-, pipe-, semicolon- and space-separated files, parsed by pyarrow."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lengthwise.base import limits
+from lengthwise.data import arrays
+from lengthwise.formats.lines import Lines
+from lengthwise.formats.table.dialect import SPACES, Dialect, split
+
+
+@cache
+def _well_quoted(delimiter: str) -> re.Pattern[bytes]:
+    """Matches up to the first quote that neither opens a well-closed cell nor is plain text."""
+    d = re.escape(delimiter)
+    if delimiter in ",;":  # a quote in the middle of a cell is just a quote
+        quoted = rf'(?<![^{d}\n])"[^"]*+(?:""[^"]*+)*+" *+(?=[{d}\n])|(?<=[^{d}\n])"'
+    else:  # here a cell that seems to span both lines and separators is two stray quotes
+        quoted = rf'(?<![^{d}\n])"(?:(?:[^"\n]++|"")*+"|(?:[^"{d}]++|"")*+")(?=[{d}\n])'
+    return re.compile(rf'[^"]*+(?:(?:{quoted})[^"]*+)*+'.encode())
+
+
+def _whole_records(data: bytes, delimiter: str) -> int:
+    """The bytes of the records before the first that is not well quoted, or not yet whole."""
+    end = len(data)
+    while b'"' in data and (good := _well_quoted(delimiter).match(data, 0, end).end()) < end:  # type: ignore[union-attr]
+        end = data.rfind(b"\n", 0, good) + 1
+    return end
+
+
+def whole_records(blocks: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
+    """The blocks, cut so that none ends inside a quoted cell."""
+    held: Lines | None = None
+    for block in blocks:
+        block = block if held is None else held._replace(data=held.data + block.data)
+        data, held = block.data, None
+        end = _whole_records(data, delimiter)
+        if end < len(data):
+            held = Lines(block.path, block.first + data.count(b"\n", 0, end), data[end:])
+        if end:
+            yield block._replace(data=data[:end])
+        if held and (len(held.data) > limits.LINE_BYTES or not _whole_records(held.data + b'"\n', delimiter)):
+            break
+    if held:
+        raise BadQuote(
+            f"{held.where(0)}: a cell opens with a quote that does not close at its end. Close it, or pass "
+            "quoted=False (--no-quoted) if quotes in this file are plain text."
+        )
+
+
+class BadQuote(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class DelimitedBlock:
+    """Whole records, not yet parsed. Rows that are blank, or that repeat the header, do not count."""
+
+    lines: Lines
+    dialect: Dialect
+    quoted: bool
+
+    def where(self, row: int) -> str:
+        return next(islice(self.places(), row, None))
+
+    def places(self) -> Iterator[str]:
+        return (self.lines.where(line) for line, _ in self._rows())
+
+    def _rows(self) -> Iterator[tuple[int, int]]:
+        """The line and the number of cells of each row. pyarrow keeps neither, and messages need them."""
+        data, delimiter = self._data(), self.dialect.delimiter.encode()
+        lines, header = data.decode().split("\n"), self._header
+        if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
+            cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
+            data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + b"x" * bool(found[1].strip()), data)
+        line = 0
+        for record in data.split(b"\n"):
+            text = lines[line]
+            is_header = header and header[1] in text and tuple(split(text, self.dialect.delimiter)) == header
+            if record.replace(delimiter, b"").decode().strip() and not is_header:
+                yield line, record.count(delimiter) + 1
+            line += 1 + record.count(b"\r")
+
+    @property
+    def _header(self) -> tuple[str, ...] | None:
+        """What files that were joined end to end repeat. In a single column, that could be a row."""
+        return self.dialect.names if self.dialect.width > 1 else None
+
+    def _data(self) -> bytes:
+        data = self.lines.data
+        if self.dialect.delimiter != SPACES:
+            return data
+        data = data.replace(b"\t", b" ")
+        while b"  " in data:
+            data = data.replace(b"  ", b" ")
+        return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
+
+    def parse(self, types: dict[int, pa.DataType]) -> list[pa.Array]:
+        """The given columns as the given types. Blank rows may still be among them."""
+        dialect, data = self.dialect, self._data()
+        quoted = self.quoted and b'"' in data
+        blank = ' \t"' + dialect.delimiter
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(dialect.width)))
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                null_values=[""],
+                column_types={str(at): kind for at, kind in types.items()},
+                include_columns=list(map(str, types)),
+                decimal_point="," if dialect.decimal_comma else ".",
+            ),
+        )
+        return [arrays.whole_array(column) for column in table.columns]
+
+    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
+        """The cells of some columns, without the spaces around them."""
+        try:
+            cells = self.parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
+        except pa.ArrowInvalid:
+            line, width = next((row for row in self._rows() if row[1] != self.dialect.width), (0, 0))
+            raise ValueError(
+                f"{self.lines.where(line)}: the row has {width} cells, and the table has {self.dialect.width}. "
+                f"Quote cells that hold {self.dialect.delimiter!r}, or name the right separator with `delimiter`."
+            ) from None
+        chosen = [pc.utf8_trim_whitespace(cells[at]) for at in columns]
+        names = arrays.strings(list(self._header or [""] * len(cells)))
+        sizes = arrays.to_numpy(pc.binary_length(chosen[0]))
+        if not sizes.all() or pc.any(pc.equal(chosen[0], names[columns[0]])).as_py():
+            cells = list(map(pc.utf8_trim_whitespace, cells))
+            filled = reduce(pc.add, map(pc.binary_length, cells)).cast(pa.bool_())
+            kept = pc.and_(filled, reduce(pc.or_, map(pc.not_equal, cells, names)))
+            chosen = [column.filter(kept) for column in chosen]
+        return chosen
+
+    def labels(self, column: int) -> list[Any]:
+        return [re.sub(r"^(-?\d+)\.0+$", r"\1", cell) or None for cell in self.texts([column])[0].to_pylist()]
+
+    def values(self) -> list[dict[Any, Any]]:
+        """The rows, keyed by position."""
+        columns = self.texts(range(self.dialect.width))
+        return [dict(enumerate(row)) for row in zip(*(column.to_pylist() for column in columns))]

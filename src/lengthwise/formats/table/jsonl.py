@@ -1,0 +1,91 @@
+"""JSON Lines, parsed by pyarrow."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from lengthwise.base.checks import brief
+from lengthwise.data import arrays
+from lengthwise.formats.lines import Lines
+
+_DEPTH = 8
+
+
+@dataclass(frozen=True)
+class JsonBlock:
+    lines: Lines
+    names: tuple[str, ...] = ()
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        return ((at, line) for at, line in enumerate(self.lines.data.split(b"\n")) if line.strip())
+
+    def where(self, row: int) -> str:
+        return next(islice(self.places(), row, None), self.lines.path)
+
+    def places(self) -> Iterator[str]:
+        return (self.lines.where(at) for at, _ in self._lines())
+
+    def values(self, most: int | None = None) -> list[dict[Any, Any]]:
+        """The rows, with whatever keys and types each has. A key of a nested object reads as "outer.inner"."""
+        rows = []
+        for at, line in islice(self._lines(), most):
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
+            if not isinstance(row, dict):
+                raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
+            rows.append(_flat(row) if line.count(b"{") > 1 else row)
+        return rows
+
+    def labels(self, column: int) -> list[Any]:
+        return [row.get(self.names[column]) for row in self.values()]
+
+    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
+        names = [self.names[at] for at in columns]
+        data = self.lines.data
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(
+                    explicit_schema=pa.schema(dict.fromkeys(names, pa.large_string())),
+                    unexpected_field_behavior="ignore",
+                ),
+            )
+            table.validate(full=True)
+            if not any(table[name].null_count for name in names):
+                return [arrays.whole_array(table[name]) for name in names]
+        rows = self.values()  # pyarrow does not say on which line, and refuses the NaN that Python writes
+        for row, found in enumerate(rows):
+            for name in names:
+                if not isinstance(found.get(name), str):
+                    what = brief(found[name]) if name in found else "missing"
+                    raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
+        return [arrays.strings([row[name] for row in rows]) for name in names]
+
+
+def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        deeper = isinstance(value, dict) and prefix.count(".") < _DEPTH
+        flat |= _flat(value, f"{prefix}{key}.") if deeper else {prefix + key: value}
+    return flat
+
+
+def from_array(blocks: Iterator[Lines]) -> Lines:
+    """A file that is one JSON array, as lines; each element counts as one."""
+    found = list(blocks)
+    try:
+        rows = json.loads(b"".join(block.data for block in found))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
+    rows = [{"text": row} if isinstance(row, str) else row for row in rows]
+    return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())

@@ -1,0 +1,122 @@
+"""Read TFRecord files into one column per feature."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Unpack, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from lengthwise.base.checks import as_list, listed, one_of
+from lengthwise.data import arrays
+from lengthwise.data.dataset import Dataset, of_arrays
+from lengthwise.formats import files
+from lengthwise.formats.faults import Faults, OnError
+from lengthwise.formats.runner import RunOptions, run
+from lengthwise.formats.tfrecord import framing, schema
+from lengthwise.formats.tfrecord.columns import Malformed, columns_of
+from lengthwise.formats.tfrecord.shards import base_of, whole_set
+from lengthwise.formats.tfrecord.source import Records, blocks_of
+
+Task = tuple[Records, dict[str, schema.Spec] | None] | ValueError
+
+
+def read_tfrecord(
+    path: files.Paths,
+    decode: Mapping[str, Any] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    raw: bool = False,
+    on_error: OnError = "raise",
+    **options: Unpack[RunOptions],
+) -> Dataset:
+    """Read `Example` or `SequenceExample` records, plain, GZIP or ZLIB, with both CRCs checked.
+
+    A feature with one value in every record is a scalar column; any other is a sequence, empty where it is
+    missing. `decode={"x": ("float32", (-1, 10))}` reads raw bytes, or a flat list, as arrays. `raw` gives
+    the records themselves, in the column `record`.
+    """
+    specs = {name: schema.Spec.of(name, given) for name, given in (decode or {}).items()}
+    paths = _files(path)
+
+    def check(found: list[str]) -> None:
+        if absent := [name for name in (*specs, *as_list(columns)) if name not in found]:
+            raise ValueError(f"{files.named(paths)} has no feature {listed(absent)}. It has {listed(found)}.")
+
+    one_of("on_error", on_error, get_args(OnError))
+    read = _Parse(specs, as_list(columns), raw, on_error)
+    return run(read, _tasks(paths), source=files.named(paths), check=check, **options)
+
+
+def _specs_at(block: Records, record: int) -> dict[str, schema.Spec] | None:
+    return schema.find(block.data[block.spans[record, 0] : block.spans[record, 1]])
+
+
+def is_ours(path: Path) -> bool:
+    with suppress(ValueError):
+        first = next(blocks_of(path, 1 << 16), None)
+        return first is None or _specs_at(first, 0) is not None
+    return False
+
+
+def _files(paths: files.Paths) -> list[Path]:
+    """With the shards of each name that is not itself a file. In a folder, our own sets must be whole."""
+    names = files.as_paths(paths)
+    for folder in filter(Path.is_dir, names):
+        for base, shard in {base_of(each): each for each in files.files_in(folder)}.items():
+            if base != shard and is_ours(shard):
+                whole_set(base)
+    return files.files_in([each for path in names for each in (not path.exists() and whole_set(path)) or [path]])
+
+
+def _tasks(paths: list[Path]) -> Iterator[Task]:
+    for path in paths:
+        specs = None
+        try:
+            for block in blocks_of(path):
+                # Files that were joined end to end have a schema at the start of each.
+                marked = np.flatnonzero(block.data[block.spans[:, 0]] == schema.TAG).tolist()
+                starts = {record: found for record in marked if (found := _specs_at(block, record))}
+                for start, stop in pairwise(sorted({0, *starts, len(block.spans)})):
+                    specs = starts.get(start, specs)
+                    yield block._replace(spans=block.spans[start:stop]), specs
+        except ValueError as error:
+            yield error  # in its turn, so that the first fault in the file is the one reported
+
+
+@dataclass(frozen=True)
+class _Parse:
+    specs: dict[str, schema.Spec]
+    only: list[str]
+    raw: bool
+    on_error: OnError
+
+    def __call__(self, task: Task) -> Dataset:
+        if isinstance(task, ValueError):
+            faults = Faults(self.on_error, "ends of files")
+            faults.add(task)
+            return Dataset({}, faults.left_out, faults.skipped)
+        (block, own), faults = task, Faults(self.on_error, "records")
+        bad, cause = ~framing.intact(block.data, block.spans), "the record's CRC is wrong, so it is damaged."
+        while True:
+            for record in np.flatnonzero(bad).tolist():
+                faults.add(f"{block.where(record)}: {cause}")
+            block = block._replace(spans=block.spans[~bad]) if bad.any() else block
+            try:
+                return of_arrays(self._columns(block, own), faults.left_out, faults.skipped)
+            except Malformed as found:
+                bad, cause = (
+                    found.args[0],
+                    "the record is not an Example or a SequenceExample. raw=True gives its bytes.",
+                )
+
+    def _columns(self, block: Records, own: dict[str, schema.Spec] | None) -> dict[str, Any]:
+        if not len(block.spans):
+            return {}
+        if self.raw:  # every other string lies between two records
+            both = arrays.binaries(block.data, block.spans.ravel(), pa.large_binary())
+            return {"record": both.take(arrays.from_numpy(np.arange(0, len(both), 2)))}
+        return columns_of(block, (own or {}) | self.specs, own is not None, self.only)

@@ -1,1 +1,0 @@
-"""What the command shows: a store, plans side by side, and the demo."""
