@@ -15,7 +15,8 @@ from benchmarks.harness import drain, figure, python, race, real_data, wanted
 MEMORY = """
 import threading, time, lengthwise as lw
 from benchmarks.harness import status
-def first_batch(path): next(iter(lw.Loader(lw.load(path), lw.NextToken("a"), max_tokens=4096)))
+def first_batch(path):
+    next(iter(lw.Loader(lw.load(path), lw.NextToken("a", bos_id=1, eos_id=2), max_tokens=4096)))
 first_batch({warm!r})
 seen, job = [status("RssAnon")], threading.Thread(target=first_batch, args=[{path!r}])
 start = time.perf_counter()

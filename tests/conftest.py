@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["integration/ranks.py"]  # a script, which needs PyTorch
+collect_ignore = ["integration/ranks.py"]  # This is a script, which needs PyTorch.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -18,8 +18,8 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
     NO_GCE_CHECK="true",
-    HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     RAY_USAGE_STATS_ENABLED="0",
     JAX_PLATFORMS=os.environ.get("JAX_PLATFORMS", "cpu"),
     TF_CPP_MIN_LOG_LEVEL="3",
@@ -32,6 +32,23 @@ def data():
     if not os.environ.get("LENGTHWISE_DATA") or not Path(os.environ["LENGTHWISE_DATA"]).is_dir():
         pytest.skip("LENGTHWISE_DATA is not set")
     return Path(os.environ["LENGTHWISE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Gives the name of a model once its tokenizer is at hand. Without the hub, the test is skipped."""
+    import huggingface_hub
+
+    def pretrained(name):
+        try:
+            huggingface_hub.hf_hub_download(name, "tokenizer.json")
+        except OSError:
+            if os.environ.get("LENGTHWISE_REQUIRE_ALL"):
+                raise
+            pytest.skip(f"{name} cannot be downloaded")
+        return name
+
+    return pretrained
 
 
 @pytest.fixture

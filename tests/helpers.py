@@ -20,6 +20,9 @@ def need(module):
     return importlib.import_module(module) if os.environ.get("LENGTHWISE_REQUIRE_ALL") else pytest.importorskip(module)
 
 
+IDS = lw.Field("tokens", vocab=lw.Vocab.build("token", map(str, range(6000))))  # Its pad, BOS and EOS are 0, 1 and 2.
+
+
 def numbered(lengths, second=None):
     """Rows whose tokens all say which row they are: row n holds n + 3."""
     rows = [{"x": np.full(length, n + 3), "row": n} for n, length in enumerate(lengths)]
@@ -33,6 +36,11 @@ def word_tokenizer(words, **settings):
     model = {"type": "WordLevel", "vocab": {word: id for id, word in enumerate(words)}, "unk_token": words[0]}
     parts = {"version": "1.0", "added_tokens": [], "model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}}
     return tokenizers.Tokenizer.from_str(json.dumps(parts | settings))
+
+
+def first_batch(dataset, layout=None, **options):
+    """All rows, in their order, as Python values."""
+    return plain(next(iter(lw.Loader(dataset, layout or lw.Padded(), batch_size=999, order="sequential", **options))))
 
 
 def plain(batch):

@@ -1,37 +1,42 @@
 """Training batches from text, speech and sensor files: as fast as sorted, as good as shuffled."""
 
-from lengthwise.batch.context import Context
-from lengthwise.batch.next_token import NextToken
+from lengthwise.batch.gather import Gather
+from lengthwise.batch.key import Key
+from lengthwise.batch.layout import Layout
+from lengthwise.batch.next_token import Context, NextToken
 from lengthwise.batch.packed import Packed
 from lengthwise.batch.padded import Padded
 from lengthwise.batch.transducer import Transducer, fits_ctc
 from lengthwise.batch.windows import Windows
-from lengthwise.data.dataset import Dataset, concat
-from lengthwise.data.store.reader import load, verify
-from lengthwise.data.store.writer import write_store as _write_store
+from lengthwise.data.column import Column
+from lengthwise.data.dataset import Dataset, concat, load, verify
+from lengthwise.data.field import Field
 from lengthwise.data.vocab import Vocab
 from lengthwise.feed.loader import Loader
 from lengthwise.feed.sampler import BatchSampler
 from lengthwise.feed.weights import Balance
 from lengthwise.formats.audio.reader import read_audio
 from lengthwise.formats.objects.reader import from_arrow, from_rows
+from lengthwise.formats.runner import read_with
 from lengthwise.formats.text.reader import read_text
 from lengthwise.formats.tfrecord.reader import read_tfrecord
-from lengthwise.formats.tfrecord.writer import write_tfrecord as _write_tfrecord
 from lengthwise.formats.traces.reader import read_traces
 from lengthwise.plan.spec import Blocks, Nearby
 from lengthwise.signal.augment import SpecAugment
 from lengthwise.signal.logmel import LogMel
 from lengthwise.signal.normalize import Normalize
 
-Dataset.writers.update(store=_write_store, tfrecord=_write_tfrecord)
-
 __all__ = [
     "Balance",
     "BatchSampler",
     "Blocks",
+    "Column",
     "Context",
     "Dataset",
+    "Field",
+    "Gather",
+    "Key",
+    "Layout",
     "Loader",
     "LogMel",
     "Nearby",
@@ -52,5 +57,6 @@ __all__ = [
     "read_text",
     "read_tfrecord",
     "read_traces",
+    "read_with",
     "verify",
 ]

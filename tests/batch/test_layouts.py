@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from helpers import contents, numbered, plain
-from hypothesis import given
+from helpers import IDS, contents, numbered, plain
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import lengthwise as lw
-from lengthwise.batch.base import Frame
+from lengthwise.batch.key import BatchShape
 
 ROWS = st.lists(st.lists(st.integers(3, 250), max_size=9), min_size=1, max_size=12)
 TYPES = st.sampled_from([np.uint8, np.uint16, np.int32, np.int64])
@@ -21,13 +21,15 @@ def tokens(rows, dtype=np.int64, **columns):
         {"x": np.array(row, dtype)} | {k: np.array(v[at % len(v)], dtype) for k, v in columns.items()}
         for at, row in enumerate([*rows, [9]])
     )
+    whole = whole.with_fields(dict.fromkeys(whole.columns, IDS))
     return lw.concat(whole.select(slice(1)), whole.select(slice(1, -1)))
 
 
-def filled(layout, dataset, filler_rows=0, packs=None):
-    filler = layout.bind(dataset)
-    frame = Frame(lambda shape, dtype: np.full(shape, 77, dtype), filler_rows and filler.items.count + filler_rows)
-    return filler.fill(np.arange(filler.items.count), frame, packs)
+def filled(layout, dataset, filler_rows=0):
+    gather = layout.bind(dataset)
+    count = gather.items.count
+    dirty = BatchShape(lambda shape, dtype: np.full(shape, 77, dtype), filler_rows and count + filler_rows)
+    return gather.filler(dirty)(np.arange(count), None)
 
 
 def pad(rows, value):
@@ -182,8 +184,11 @@ def test_packed(rows, prompts, length, bos, eos, prompted):
         head = [1] * bos + found["p"].tolist() * prompted
         pairs = [(id, -100) for id in head] + [(id, id) for id in row + [2] * eos]
         for piece in (pairs[at : at + length] for at in range(0, len(pairs), length)):
+            if prompted and all(label == -100 for _, label in piece[1:]):
+                continue
             packs += [[]] * (len(packs[-1]) + len(piece) > length)
             packs[-1] += [(id, label if at else -100, at) for at, (id, label) in enumerate(piece)]
+    assume(any(label != -100 for pack in packs for _, label, _ in pack))
     cells = np.array([pack + [(0, -100, at) for at in range(length - len(pack))] for pack in packs])
     layout = lw.Packed("x", length, prompt="p" if prompted else None, bos=bos, eos=eos, split=True, boundaries=True)
     loader = lw.Loader(dataset, layout, batch_size=999, order="sequential")
@@ -212,7 +217,10 @@ def test_packs_take_the_labels_that_a_dataset_has(rows, ends):
     dataset = lw.from_rows(
         [{"input_ids": [id for id, _ in row], "labels": [id + 100 if on else -100 for id, on in row]} for row in rows]
     )
-    loader = lw.Loader(dataset, lw.Packed("input_ids", 5, bos=ends, eos=ends, split=True), batch_size=2)
+    assume(any(on for row in rows for at, (_, on) in enumerate(row, ends) if at % 5))
+    loader = lw.Loader(
+        dataset, lw.Packed("input_ids", 5, bos=ends, eos=ends, split=True, bos_id=1, eos_id=2), batch_size=2
+    )
     whole = [[1] * ends + row["labels"].tolist() + [2] * ends for row in dataset]
     expected = [label for row in whole for at, label in enumerate(row) if at % 5 and label != -100]
     batches = list(loader)

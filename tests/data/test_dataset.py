@@ -1,11 +1,12 @@
 import pickle
+import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from helpers import contents, numbered, plain, texts
+from helpers import contents, need, numbered, plain, texts
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,10 +94,14 @@ def test_views_match_lists(lengths, data):
     assert dataset.lengths().tolist() == [len(row["x"]) for row in rows]
 
 
+def addresses(dataset):
+    return set(dataset.column("x").fetch(np.arange(len(dataset)))[0])
+
+
 def test_views_copy_no_values():
     dataset = numbered([3] * 20)
     for view in (*dataset.split(0.5), dataset.select([4, 2]), lw.concat([dataset, dataset.select([1])])):
-        assert set(view.column("x").addresses) <= set(dataset.column("x").addresses)
+        assert addresses(view) <= addresses(dataset)
 
 
 def test_concat_merges_vocabularies(write):
@@ -155,12 +160,12 @@ def test_map(write, tmp_path, stored):
 
 def test_a_renamed_or_sliced_column_keeps_its_vocabulary():
     def change(row):
-        return {"start": row["t"][:2], "y": row["label"], "size": len(row["t"]) - 3, "sum": row["t"] + 900}
+        return {"start": row["t"][:2], "y": row["label"], "size": len(row["t"]), "sum": row["t"] + 900}
 
     parts = [lw.from_rows([{"t": t, "label": t}], text="t", label="label").map(change) for t in ("xyz", "abc")]
     both = lw.concat(parts)
     assert (texts(both, "start"), texts(both, "y")) == (["xy", "ab"], ["xyz", "abc"])
-    assert both.column("size").vocab is both.column("sum").vocab is None
+    assert both.field("size").vocab is both.field("sum").vocab is None
 
 
 def stops_at(count, function):
@@ -186,3 +191,92 @@ def test_stop_iteration_in_a_users_function_never_ends_the_data(write, tmp_path,
 def test_columns_must_be_equally_long():
     with pytest.raises(ValueError, match="as many rows each.*'a': 1, 'b': 2"):
         lw.Dataset({"a": numbered([1]).column("x"), "b": numbered([1, 1]).column("x")})
+
+
+def test_many_small_classes_get_their_share_of_a_split():
+    dataset = lw.from_rows({"label": max(n - 998, 0) // 2} for n in range(2000))  # One class of 1,000, and 500 of 2.
+    for seed in range(3):
+        labels = [row["label"] for row in dataset.split(0.9, stratify="label", seed=seed)[1]]
+        assert len(labels) == 200 and labels.count(0) == 100 and len(set(labels)) == 101
+
+
+def test_a_generator_may_reuse_nested_lists_and_dicts():
+    def rows():
+        frames, note = [[0, 0]], {"n": 0}
+        for number in range(3):
+            frames[0][0] = note["n"] = number
+            yield {"x": frames, "pair": (frames[0],), "note": note}
+
+    assert contents(lw.from_rows(rows())) == [{"x": [[n, 0]], "pair": [[n, 0]], "note": {"n": n}} for n in range(3)]
+
+
+@pytest.mark.parametrize("kind", ["dict", "table", "pandas"])
+def test_editing_the_source_changes_no_dataset(kind):
+    values = np.arange(3.0)
+    source = {"dict": dict, "table": pa.table}.get(kind) or need("pandas").DataFrame
+    source = source({"x": values})
+    dataset = lw.from_arrow(source)
+    values[0] = 9
+    if kind == "pandas":
+        source.loc[1, "x"] = 9
+    assert [row["x"] for row in dataset] == [0, 1, 2]
+
+
+def test_memory_goes_by_the_rows_of_joined_views():
+    whole = lw.from_arrow(pa.table({"x": pa.LargeListArray.from_arrays(np.arange(200_001), np.arange(200_000))}))
+    views = [whole.select(slice(at, None, 1000)) for at in range(1000)]
+    tracemalloc.start()
+    total = sum(batch["x"].sum() for batch in lw.Loader(lw.concat(views), batch_size=4096))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == sum(range(200_000)) and peak < 60e6
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_long_chains_of_views_pickle(tmp_path, stored):
+    whole = numbered([1] * 1003)
+    selected = joined = whole = whole.save(tmp_path / "s") if stored else whole
+    for at in range(1000):
+        selected = selected.select(slice(1, None))
+        joined = lw.concat(joined, whole.select([at])) if at < 400 else joined
+    assert [row["row"] for row in pickle.loads(pickle.dumps(selected))] == [1000, 1001, 1002]
+    assert contents(pickle.loads(pickle.dumps(joined))) == contents(joined)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_map_keeps_a_field_only_as_far_as_it_still_holds(tmp_path, stored):
+    rows = [{"audio": np.sin(np.arange(800 + n, dtype=np.float32)), "text": "hello"[n:]} for n in range(3)]
+    dataset = lw.from_rows(rows, text="text").with_fields({"audio": lw.Field("audio", rate=16000)})
+
+    def fields(function, **options):
+        made = dataset.map(function, out=tmp_path / "s" if stored else None, overwrite=True, **options)
+        return {name: made.field(name) for name in made.columns}
+
+    assert fields(lambda row: {"audio": row["audio"][::2]})["audio"] == lw.Field("audio")
+    assert fields(lambda row: {"audio": row["audio"][9:500]})["audio"].rate == 16000
+    assert fields(lambda row: {"audio": row["audio"] * 2})["audio"].rate == 16000
+    slower = {"audio": lw.Field("audio", rate=8000)}
+    assert fields(lambda row: {"audio": row["audio"][::2]}, fields=slower)["audio"].rate == 8000
+    copies = fields(lambda row: {"a": row["text"].copy(), "b": list(row["text"][1:]), "labels": row["text"]})
+    assert copies["a"].vocab == copies["b"].vocab == dataset.vocab() and copies["labels"].kind == "tags"
+    assert fields(lambda row: {"text": row["text"] + 900}, fields={"text": lw.Field("tokens")})["text"].vocab is None
+
+
+def test_stated_fields_are_checked_and_travel(tmp_path):
+    dataset = lw.from_rows([{"x": [1, 2], "m": [0, 1], "f": [0.5]}]).save(tmp_path / "plain")
+    field = lw.Field("tokens", pad=7, targets="m")
+    stated = dataset.with_fields({"x": field, "m": lw.Field("mask")})
+    for other in (
+        stated.save(tmp_path / "s"),
+        lw.from_arrow(stated.to_arrow()),
+        lw.read_tfrecord(stated.to_tfrecord(tmp_path / "t")),
+        pickle.loads(pickle.dumps(stated.select([0]))),
+    ):
+        assert other.field("x") == field and dataset.field("x") == lw.Field("tokens")
+    for fields, message in [
+        ({"f": lw.Field("tags")}, "sequences of whole numbers"),
+        ({"x": lw.Field("tokens", targets="nothing")}, "no column 'nothing'"),
+        ({"x": lw.Field("tags", vocab=lw.Vocab.build("label", "ab"))}, "row 0: it has the id 2"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            dataset.with_fields(fields)

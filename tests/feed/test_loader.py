@@ -1,6 +1,8 @@
+import json
 import mmap
 import os
 import pickle
+import signal
 import threading
 from itertools import islice
 
@@ -69,7 +71,7 @@ def test_a_state_from_after_the_last_batch():
         (lambda: make(seed=1), "seed was 0 and is now 1"),
         (lambda: make(max_tokens=99), "max_tokens was 120 and is now 99"),
         (lambda: make(order="shuffle"), "order was"),
-        (lambda: make(layout=lw.NextToken("x")), "layout was"),
+        (lambda: make(layout=lw.NextToken("x", bos_id=1, eos_id=2)), "layout was"),
         (lambda: make(weights=np.arange(200)), "weights was"),
         (lambda: lw.Loader(DATASET.select(slice(1, None)), max_tokens=120), "dataset was '200 rows"),
         (lambda: lw.Loader(DATASET.map(lambda row: {"x": row["x"] + 1}), max_tokens=120), "dataset was"),
@@ -127,7 +129,9 @@ def test_a_forked_child():
 
 
 @linux_only
-@pytest.mark.parametrize("layout", [lw.Padded("x"), lw.Context("x", 2), lw.Windows("x", 1), lw.Packed("x", 60)])
+@pytest.mark.parametrize(
+    "layout", [lw.Padded("x"), lw.Context("x", 2, bos_id=1, eos_id=2), lw.Windows("x", 1), lw.Packed("x", 60)]
+)
 @pytest.mark.parametrize("order", [None, lw.Blocks(500, 5000)])
 def test_reading_ahead_asks_for_every_page_and_changes_no_batch(tmp_path, monkeypatch, layout, order):
     stored = DATASET.save(tmp_path / "s")
@@ -142,7 +146,7 @@ def test_reading_ahead_asks_for_every_page_and_changes_no_batch(tmp_path, monkey
     monkeypatch.setattr(read_ahead._Pager, "lacks", lambda _, batches: len(batches.table))
     monkeypatch.setattr(read_ahead, "_SMALL_BYTES", 0)
     assert contents(lw.Loader(stored, layout, max_tokens=120, order=order)) == expected
-    assert asked >= set(stored.column("x").addresses.tolist()) and not our_threads()
+    assert asked >= set(stored.column("x").fetch(np.arange(200))[0].tolist()) and not our_threads()
 
 
 @pytest.mark.parametrize(
@@ -163,3 +167,22 @@ def test_reading_ahead_asks_for_every_page_and_changes_no_batch(tmp_path, monkey
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         make(**options)
+
+
+@linux_only
+def test_a_threaded_iterator_in_a_forked_child_is_an_error():
+    running = iter(make(threads=2))
+    next(running)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            list(running)
+        except RuntimeError as error:
+            os._exit("fork" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_numpy_options_give_the_same_plain_state():
+    state = make(drop_last=np.True_, seed=np.int64(3), order=lw.Blocks(np.int64(64), np.int32(512))).state_dict()
+    assert json.loads(json.dumps(state)) == make(drop_last=True, seed=3, order=lw.Blocks(64, 512)).state_dict()

@@ -134,7 +134,7 @@ def test_rates_are_never_mixed(sound, tmp_path):
     parts = [lw.read_audio(sound(f"{rate}.wav", rate=rate)) for rate in (16000, 8000)]
     with pytest.raises(ValueError, match="8000 Hz.*sample_rate"):
         lw.read_audio(tmp_path, on_error="skip")
-    with pytest.raises(ValueError, match="sample_rate 16000 in one part and 8000"):
+    with pytest.raises(ValueError, match="rate 16000 in one part and 8000"):
         lw.concat(parts)
     with pytest.raises(ValueError, match="at 8000 Hz"):
         lw.Loader(parts[1], batch_size=1, transform=lw.LogMel().on("audio"))

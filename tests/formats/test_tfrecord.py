@@ -162,8 +162,8 @@ def test_fuzzed_messages_with_good_crcs():
             block = source.Records("a", 0, np.frombuffer(framed[:end], np.uint8), np.array([[12, 12 + len(data)]]))
             with suppress(ValueError, reader.Malformed):
                 columns = reader.columns_of(block, {}, chance.random() < 0.5, [])
-                for array, *_ in columns.values():
-                    array.validate(full=True)
+                for column in columns.values():
+                    column.data.validate(full=True)
                 accepted += 1
     assert 400 < accepted < 7000
 

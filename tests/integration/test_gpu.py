@@ -41,3 +41,19 @@ def test_a_dropped_batch_stays_whole_until_a_slow_step_has_read_it():
         sums.append(batch["x"].sum())
         del batch
     assert torch.stack(sums).tolist() == [number * 200_000 for number in range(500)]
+
+
+def test_a_number_or_the_current_device():
+    dataset, last = numbered([3]), torch.cuda.device_count() - 1
+    assert next(iter(lw.Loader(dataset, batch_size=1, output="torch", device=0)))["x"].device == torch.device("cuda:0")
+    loader = lw.Loader(dataset, batch_size=1, output="torch", device="cuda")
+    with torch.cuda.device(last):
+        assert next(iter(loader))["x"].device.index == last
+
+
+def test_a_part_of_a_pinned_array_is_not_refilled_while_it_is_copied():
+    dataset = lw.from_rows({"x": np.full(200_000, number // 2, np.int32)} for number in range(600))
+    options = {"batch_size": 2, "order": "sequential", "transform": lambda batch, rng: {"x": batch["x"][1:]}}
+    with torch.device("cuda"):  # This makes it the default device.
+        sums = [batch["x"].sum() for batch in lw.Loader(dataset, output="torch", device="cuda", **options)]
+    assert torch.stack(sums).tolist() == [number * 200_000 for number in range(300)]

@@ -12,7 +12,8 @@ DATASET = numbered(range(1, 201), [3] * 200)
 
 @pytest.mark.parametrize("output", ["torch", "jax", "tensorflow"])
 @pytest.mark.parametrize(
-    "layout", [lw.Padded(), lw.NextToken("x"), lw.Transducer("x", "y"), lw.Packed("x", 300, boundaries=True)]
+    "layout",
+    [lw.Padded(), lw.NextToken("x", bos_id=1, eos_id=2), lw.Transducer("x", "y"), lw.Packed("x", 300, boundaries=True)],
 )
 @pytest.mark.parametrize("budget", [900, 90_000])
 def test_all_outputs_have_the_same_values(output, layout, budget):
@@ -112,3 +113,24 @@ def test_a_hugging_face_dataset_with_its_views_and_labels():
     for each in (source, source.shuffle(seed=0), source.select(range(2, 5)), source.filter(lambda row: row["label"])):
         dataset = lw.from_arrow(each)
         assert contents(dataset) == list(each) and texts(dataset, "label") == ["za"[row["label"]] for row in each]
+
+
+def test_jax_never_overflows():
+    with pytest.raises(ValueError, match="the most that float32 holds"):
+        list(lw.Loader(lw.from_rows([{"x": [1e300]}]), batch_size=1, output="jax"))
+
+
+@pytest.mark.parametrize("output", ["torch", "jax", "tensorflow"])
+def test_device_0_is_a_gpu_and_never_the_cpu(output):
+    if need("torch").cuda.is_available():
+        pytest.skip("there is such a device")
+    with pytest.raises(ValueError, match="device=0 is not available"):
+        lw.Loader(DATASET, batch_size=1, output=output, device=0)
+
+
+def test_torch_batches_ignore_the_default_device_and_keep_strings():
+    torch = need("torch")
+    loader = lw.Loader(DATASET, batch_size=1, output="torch", transform=lambda b, _: b | {"s": np.array(["a"])})
+    with torch.device("meta"):
+        batch = next(iter(loader))
+    assert batch["x"].device.type == "cpu" and batch["s"].tolist() == ["a"]

@@ -5,9 +5,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lengthwise.plan.blocks import sort_spans_by_block
 from lengthwise.plan.cuts import cut_batches, cut_buckets
 from lengthwise.plan.shapes import best_widths
-from lengthwise.plan.shuffle import longest_first, shuffled, sort_spans_by_block
+from lengthwise.plan.shuffle import longest_first, shuffled
 from lengthwise.plan.spec import Budget
 
 LENGTHS = st.lists(st.integers(0, 20), min_size=1, max_size=40)
@@ -50,7 +51,7 @@ def test_batches_are_filled_in_turn(rows):
 
 @given(PAIRS, st.floats(0, 50))
 def test_buckets_are_whole_batches_of_the_largest_size(rows, price):
-    buckets = cut_buckets(*np.array(rows).T.copy(), True, BUDGET.limits, price, 0.0, 1).tolist()
+    buckets = cut_buckets(*np.array(rows).T.copy(), np.ones(len(rows), int), True, BUDGET.limits, (price, 0.0)).tolist()
     assert buckets[-1][0] == len(rows)
     for (start, *_), (stop, size, t, u, _) in pairwise([[0], *buckets]):
         assert (t, u) == tuple(map(max, zip(*rows[start:stop])))

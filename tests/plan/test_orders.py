@@ -68,7 +68,7 @@ def test_batch_size_alone_is_a_plain_shuffle():
 
 def test_a_row_over_the_budget_is_an_error_up_front():
     with pytest.raises(ValueError, match="Row 1 needs 10 .*max_tokens=9"):
-        lw.Loader(numbered([2, 9]), lw.NextToken("x"), max_tokens=9)
+        lw.Loader(numbered([2, 9]), lw.NextToken("x", bos_id=1, eos_id=2), max_tokens=9)
     with pytest.raises(ValueError, match="Row 0 needs 30 .*max_lattice=20"):
         lw.Loader(numbered([10], [2]), lw.Transducer("x", "y", max_lattice=20), batch_size=1)
 
@@ -193,3 +193,33 @@ def test_draws_owe_nothing_to_the_order_of_the_file(period, rising, budget):
             drawn = np.concatenate(list(sampler))
             shares = np.bincount(drawn[drawn >= 900] % period, minlength=period) / (drawn >= 900).sum()
             assert np.abs(shares - 1 / period).max() < 0.06
+
+
+@pytest.mark.parametrize("budget", [{"max_tokens": 4000}, {"batch_size": 64, "order": "length"}])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_copies_of_a_rare_row_are_spread_over_batches(budget, columns):
+    dataset = numbered(LENGTHS, LENGTHS[::-1] // 9 if columns == 2 else None)
+    dataset = dataset.map(lambda row: {"rare": row["row"] % 100 == 0})
+    loader = lw.Loader(dataset, weights=lw.Balance("rare"), **budget)
+    for _ in range(2):
+        batches = rows(loader)
+        assert Counter(row for batch in batches for row in batch)[0] in (49, 50, 51)
+        assert max(max(Counter(batch).values()) for batch in batches) <= 3
+
+
+def test_a_class_without_targets_cannot_have_a_share_of_them():
+    dataset = lw.from_rows({"x": [5] * (n % 2), "source": n % 2} for n in range(10))
+    with pytest.raises(ValueError, match="'0' in 'source' give no targets"):
+        lw.Loader(dataset, batch_size=2, weights=lw.Balance("source", of="targets"))
+    assert lw.Loader(dataset, batch_size=2, weights=lw.Balance("source", [0, 1], of="targets")).targets_per_batch == 2
+
+
+def test_nearby_mixes_a_file_that_is_sorted_by_class():
+    batches = lw.BatchSampler([7] * 2000, batch_size=32, order=lw.Nearby())
+    assert all(len({row // 1000 for row in batch}) == 2 for batch in batches)
+
+
+def test_targets_per_batch_is_the_expected_value_of_a_short_epoch():
+    for seed in range(5):
+        loader = lw.Loader(numbered(LENGTHS[:500]), batch_size=4, epoch_size=12, seed=seed)
+        assert loader.targets_per_batch == pytest.approx(4 * LENGTHS[:500].mean())

@@ -15,9 +15,9 @@ import lengthwise as lw
 LAYOUTS = {
     "padded": lw.Padded("x"),
     "two columns": lw.Padded("x", "y"),
-    "next token": lw.NextToken("x"),
+    "next token": lw.NextToken("x", bos_id=1, eos_id=2),
     "transducer": lw.Transducer("x", "y", max_lattice=700),
-    "context": lw.Context("x", 3),
+    "context": lw.Context("x", 3, bos_id=1, eos_id=2),
     "windows": lw.Windows("x", 4, 2, pad_last=True),
     "packed": lw.Packed("x", 16, split=True),
 }

@@ -4,45 +4,43 @@ import importlib
 import operator
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int of at least `least`."""
-    value = int(value) if isinstance(value, float) and value.is_integer() else value  # such as 4e6
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return operator.index(value)
+def whole(name: str, value: object, least: int = 1) -> int:
+    """`value` as an int of at least `least`. A float such as 4e6 will do."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (number := operator.index(value)) >= least:  # type: ignore[arg-type]
+            return number
+    raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
-def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+def one_of(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {listed(choices)}, got {value!r}")
 
 
-def listed(values: Iterable[Any], most: int = 20) -> str:
+def listed(values: Iterable[object], most: int = 20) -> str:
     """Values for a message, quoted, so that control characters in them stay text."""
     shown = [brief(value) for value in values]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return (", ".join(shown[:most]) or "none") + rest
 
 
-def brief(value: Any, most: int = 80) -> str:
+def brief(value: object, most: int = 80) -> str:
     text = repr(value)
     return text if len(text) <= most else text[:most] + "..."
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """One value, several, or None, as a list."""
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def take_options(options: dict[str, Any], kind: type) -> Any:
-    """Take those that a TypedDict names out of some keyword options."""
-    return {name: options.pop(name) for name in kind.__annotations__ if name in options}
 
 
 def optional(module: str, extra: str | None = None) -> ModuleType:

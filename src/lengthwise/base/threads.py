@@ -1,10 +1,11 @@
 """Run a function over a stream on threads, in order and in bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -24,18 +25,28 @@ def in_order(
 
 
 def on_threads(
-    function: Callable[[Any], Result], tasks: Iterable[Any], threads: int, ahead: int | None = None
+    function: Callable[[Task], Result], tasks: Iterable[Task], threads: int, ahead: int | None = None
 ) -> Generator[Result, None, None]:
     """Like `map`. Errors reach the caller, and closing the generator ends its threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="lengthwise")
+    process = os.getpid()
     try:
-        yield from in_order(lambda task: pool.submit(function, task), tasks, ahead or 2 * threads)
+        for result in in_order(lambda task: pool.submit(function, task), tasks, ahead or 2 * threads):
+            yield result
+            check_not_forked(process)
     finally:
-        pool.shutdown(cancel_futures=True)
+        if os.getpid() == process:
+            pool.shutdown(cancel_futures=True)
+
+
+def check_not_forked(process: int) -> None:
+    """A forked child has none of its parent's threads, so it would wait for them for ever."""
+    if os.getpid() != process:
+        raise RuntimeError("This iterator runs on threads, which a fork leaves behind. Start a new pass in the child.")
 
 
 def on_threads_if_several(
-    function: Callable[[Any], Result], tasks: Iterator[Any], threads: int
+    function: Callable[[Task], Result], tasks: Iterator[Task], threads: int
 ) -> Generator[Result, None, None]:
     """A single task is done sooner than a thread starts."""
     first = list(islice(tasks, 2))

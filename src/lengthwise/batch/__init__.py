@@ -1,1 +1,1 @@
-"""What an item is (a row, a position, a window, a piece of a pack), and the kernels that fill a batch."""
+"""From items to arrays: one gather, and the layouts that are presets of it."""

@@ -1,154 +1,131 @@
-"""Copy rows of a column into a padded array, writing each byte once."""
+"""The one gather: it fetches the rows of some items, and fills each key of their batch."""
 
-import math
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
 
-import numba
 import numpy as np
 
-from lengthwise.base.jit import copy_bytes, copy_lines, from_half, has_feature, kernel, pointer, prefetch, to_half
-from lengthwise.batch.base import Batch, Frame, special_id
-from lengthwise.data import arrays
+from lengthwise.base.aliases import Batch
+from lengthwise.batch import targets as counting
+from lengthwise.batch.key import BatchShape, Key, column_key
+from lengthwise.batch.parts import Parts
 from lengthwise.data.column import Column
+from lengthwise.data.dataset import Dataset
+from lengthwise.plan.spec import Items
 
-_INT64, _HALF = np.dtype(np.int64), np.dtype(np.float16)
-_CACHED_BYTES = 6 << 20  # a few larger batches do not fit in the cache, so they are written past it
+FillBatch = Callable[[np.ndarray, np.ndarray | None], Batch]
 
 
 class Gather:
-    """One column on its way into batches. Ids become int64; floats become `floats`, if that is given."""
+    """What a layout makes of a dataset: the keys of its batches, and the one among them that holds the targets.
 
-    def __init__(self, name: str, column: Column, floats: np.dtype | None = None, ints: Any = None) -> None:
-        self.name, self.column = name, column
-        if column.is_numeric and (row := column.first_missing()) is not None:
-            raise ValueError(f"Column {name!r}, row {row}: the value is missing. Leave out the row or the column.")
-        kind = column.dtype.kind
-        wanted = floats if kind == "f" else ints or (None if column.vocab is None else _INT64)
-        self.dtype = column.dtype if wanted is None else np.dtype(wanted)
-        self.fill = special_id(column, "pad", None) if column.is_sequence and ints is None else 0
-        self._shape, self._width = column.shape, math.prod(column.shape)
-        self._like = np.empty(0, column.dtype)
+    Without `targets`, the fields of the batch's columns say what they are. The items are the rows, or `parts` of them.
+    Batches are planned by the lengths of the first two padded keys, or of those in `planned_by`.
+    """
 
-    def pick(self, rows: np.ndarray, frame: Frame, dtype: Any = _INT64) -> tuple[np.ndarray, np.ndarray, int]:
-        """The addresses and lengths of some rows, with filler, and the longest length."""
-        count = frame.rows or len(rows)
-        addresses, lengths = np.empty(count, _INT64), frame.empty((count,), dtype)
-        return addresses, lengths, pick(self.column.addresses, self.column.lengths, rows, 0, addresses, lengths)
+    # A preset may change these.
+    floats: np.dtype | None = None  # The type of the kept columns that hold floats.
+    left_out: Mapping[str, int] = {}
+    refuses: Mapping[str, str] = {}  # Loader options, each with the reason.
+    longest_first = False
+    max_lattice: int | None = None
+    order_version = 1  # It is 2 where the items differ from those that version 1 of the planner got.
 
-    def copy(self, addresses: np.ndarray, lengths: np.ndarray, steps: int, frame: Frame) -> np.ndarray:
-        """(B, steps, ...), padded."""
-        out = frame.empty((len(addresses), steps, *self._shape), self.dtype)
-        self._write(addresses, lengths, out.reshape(len(addresses), steps * self._width))
-        return out
+    def __init__(
+        self,
+        dataset: Dataset,
+        keys: Sequence[Key],
+        *,
+        targets: Key | None = None,
+        parts: Parts | None = None,
+        planned_by: Sequence[Key] | None = None,
+    ) -> None:
+        self.dataset = dataset
+        self.keys = list(keys)
+        self.parts = parts
+        self.kept: list[Key] = []
+        self._target_key = targets
+        self._planned_by = planned_by or [key for key in keys if key.is_padded]
+        self._listed: list[tuple[str, Column]] = []
+        self._names: set[str] = set()
+        for key in keys:
+            self._reserve(key.name, key.lengths)
 
-    def _write(self, addresses: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
-        source = self._like.dtype
-        if source == out.dtype and not self.fill:
-            _copy_rows(addresses, lengths, self.column.step_bytes, out.view(np.uint8))
-        elif _HALF not in (source, out.dtype):
-            _cast_rows(addresses, lengths, self._width, self._like, self.fill, out)
-        elif self._convert_halves(addresses, lengths, out):
-            raise ValueError(f"Column {self.name!r} has values beyond 65504, the most that float16 holds.")
+    def _reserve(self, *names: str | None) -> None:
+        for name in filter(None, names):
+            if name in self._names:
+                raise ValueError(f"A batch would have two keys {name!r}. Leave one column out, or rename it in `map`.")
+            self._names.add(name)
 
-    def _convert_halves(self, addresses: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> bool:
-        """Returns whether a finite value became infinite."""
-        if not has_feature("f16c"):  # NumPy converts one value at a time
-            self._write(addresses, lengths, stored := np.empty(out.shape, self._like.dtype))
-            with np.errstate(over="ignore"):
-                out[...] = stored
-            return bool((np.isinf(out) & np.isfinite(stored)).any())
-        if out.dtype == _HALF:
-            return _round_to_halves(addresses, lengths, self._width, self._like, out.view(np.uint16))
-        _widen_halves(addresses, lengths, self._width, out)
-        return False
-
-    def into(self, batch: Batch, rows: np.ndarray, frame: Frame) -> None:
-        """Add this column's keys to a batch."""
-        column, name = self.column, self.name
-        if not column.is_numeric:
-            found = arrays.take(column.data, rows if column.rows is None else column.rows[rows]).to_pylist()
-            batch[name] = found + [""] * (frame.rows - len(rows))
+    def keep(self, name: str) -> None:
+        """Add a column of each item's row, under its own name. One that holds no numbers becomes a list."""
+        column = self.dataset.column(name)
+        if (name, column) in self._listed or any(
+            key.name == name and key.column is column for key in self.keys + self.kept
+        ):
             return
-        addresses, lengths, longest = self.pick(rows, frame)
-        if column.is_sequence:
-            batch[name] = self.copy(addresses, lengths, frame.width(name, longest), frame)
-            batch[f"{name}_lengths"] = lengths
+        if column.is_numeric:
+            self.kept.append(column_key(name, column, self.floats))
+            self._reserve(name, self.kept[-1].lengths)
         else:
-            batch[name] = self.copy(addresses, lengths, 1, frame).reshape(len(lengths), *self._shape)
+            self._listed.append((name, column))
+            self._reserve(name)
 
+    @property
+    def padded(self) -> list[Key]:
+        return [key for key in self.keys + self.kept if key.is_padded]
 
-@kernel
-def pick(
-    addresses: np.ndarray, lengths: np.ndarray, rows: np.ndarray, extra: int, starts: np.ndarray, sizes: np.ndarray
-) -> int:
-    """Look up `rows`, add `extra` to their lengths, and give the rest length 0. Returns the longest."""
-    longest = 0
-    for at in range(len(rows)):
-        row = np.uint64(rows[at])
-        size = lengths[row] + extra
-        starts[at], sizes[at], longest = addresses[row], size, max(longest, size)
-        prefetch(addresses[row])  # these misses overlap here, and would not in the loop that copies
-    for at in range(len(rows), len(sizes)):
-        starts[at], sizes[at] = 0, 0
-    return longest
+    @cached_property
+    def items(self) -> Items:
+        count = len(self.dataset if self.parts is None else self.parts)
+        if not self._planned_by:
+            width = self.keys[0].width or 1 if self.keys else 1
+            advance = width if self.parts is None else self.parts.step
+            return Items(count, width, step_bytes=self.keys[0].column.step_bytes * advance / width if self.keys else 1)
+        first, *others = self._planned_by
+        # A budget holds the first column and every column of tokens.
+        widest = first.row_lengths
+        for key in others + self.kept:
+            if key.is_padded and key.column.field.kind in ("tokens", "tags") and (key.row_lengths > widest).any():
+                widest = np.maximum(widest, key.row_lengths)
+        second = others[0].row_lengths if others else None
+        longer = None if widest is first.row_lengths else widest
+        return Items(count, first.row_lengths, second, widest=longer, step_bytes=first.column.step_bytes)
 
+    def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The row of each item and, if it is a part of that, where it starts."""
+        return (items, None) if self.parts is None else self.parts.find(items)
 
-@kernel
-def _copy_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out: np.ndarray) -> None:  # (B, bytes)
-    for b in range(len(out)):
-        target, source, size = np.int64(out.ctypes.data) + b * out.shape[1], addresses[b], lengths[b] * step_bytes
-        if size >= 256:  # for rows of some kilobytes this beats memcpy, whose string moves start slowly
-            head, following = -target & 63, addresses[min(b + 1, len(out) - 1)]
-            later = min(b + 6, len(out) - 1)  # finding a row's pages takes longer than copying a few rows
-            prefetch(addresses[later])
-            prefetch(addresses[later] + lengths[later] * step_bytes - 1)
-            copy_lines(target, source, 1, False)
-            if out.size < _CACHED_BYTES:
-                for at in range(head, size - 63, 64):
-                    prefetch(following + at)
-                    copy_lines(target + at, source + at, 1, False)
-            else:
-                copy_lines(target + head, source + head, (size - head) >> 6, True)
-            copy_lines(target + size - 64, source + size - 64, 1, False)
-        else:
-            copy_bytes(target, source, size)
-        rest = out[b, size:]
-        for at in range(len(rest)):
-            rest[at] = 0
+    def filler(self, shape: BatchShape) -> FillBatch:
+        """A function from some items, and the edges of their packs if the layout has any, to their batch."""
+        parts, listed = self.parts, self._listed
+        # Keys in a row that show one column share its values.
+        runs = groupby(self.keys, lambda key: key.column)
+        columns = [(column.fetch, [key.filler(shape) for key in keys]) for column, keys in runs]
+        kept = [(key.column.fetch, key.filler(shape)) for key in self.kept]
 
+        def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:
+            rows, starts = (items, None) if parts is None else parts.find(items, shape.seed)
+            batch: Batch = {}
+            for fetch, fillers in columns:
+                values = fetch(rows)
+                for fill_key in fillers:
+                    fill_key(batch, rows, values, starts)
+            for fetch, fill_key in kept:
+                fill_key(batch, rows, fetch(rows), None)
+            for name, column in listed:
+                batch[name] = column.take(rows).to_pylist() + [""] * (shape.rows - len(rows))
+            return batch
 
-@kernel
-def _cast_rows(
-    addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, fill: int, out: np.ndarray
-) -> None:  # (B, steps x width)
-    for b in range(len(out)):
-        values, row = numba.carray(pointer(addresses[b]), lengths[b] * width, like.dtype), out[b]
-        for at in range(len(values)):
-            row[at] = values[at]
-        rest = row[len(values) :]
-        for at in range(len(rest)):
-            rest[at] = fill
+        return fill
 
-
-# Numba has no float16, so these two move its bits.
-
-
-@kernel
-def _widen_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, out: np.ndarray) -> None:
-    for b in range(len(out)):
-        halves, row = numba.carray(pointer(addresses[b]), lengths[b] * width, np.uint16), out[b]
-        for at in range(len(halves)):
-            row[at] = from_half(halves[at])
-        row[len(halves) :] = 0
-
-
-@kernel
-def _round_to_halves(addresses: np.ndarray, lengths: np.ndarray, width: int, like: np.ndarray, out: np.ndarray) -> bool:
-    overflows = False
-    for b in range(len(out)):
-        values, row = numba.carray(pointer(addresses[b]), lengths[b] * width, like.dtype), out[b]
-        for at in range(len(values)):
-            row[at], size = to_half(np.float32(values[at])), abs(values[at])
-            overflows |= (np.float32(size) >= np.float32(65520)) & (size < np.float32(np.inf))
-        row[len(values) :] = 0
-    return overflows
+    @cached_property
+    def targets(self) -> np.ndarray | int:
+        """The terms that each item adds to the loss."""
+        key = self._target_key or counting.key_by_fields(self.dataset, self.keys + self.kept)
+        if key is None or not key.column.is_sequence or key.width == 0:
+            return 1
+        rows, starts = self.locate(np.arange(self.items.count))
+        starts = None if key.width is None else starts
+        return counting.count(key, rows, starts, key.sizes(key.column.lengths[rows], starts))

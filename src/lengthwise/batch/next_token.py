@@ -1,25 +1,33 @@
-"""Inputs and shifted targets for a language model."""
+"""The two layouts in which a language model predicts each next token: from its whole row, or from a fixed context."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
 
-import numba
 import numpy as np
 
-from lengthwise.base.jit import kernel, pointer
-from lengthwise.batch.base import IGNORE, Batch, Filler, Frame, Layout, special_id, token_column
-from lengthwise.batch.gather import pick
+from lengthwise.base.checks import whole
+from lengthwise.batch import targets
+from lengthwise.batch.gather import Gather
+from lengthwise.batch.key import Key
+from lengthwise.batch.layout import Layout, special_id, token_column
+from lengthwise.batch.parts import EvenParts, ListedParts
+from lengthwise.data.arrays import INT64
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-from lengthwise.plan.spec import Items
+from lengthwise.data.vocab import IGNORE
 
-_INT64 = np.dtype(np.int64)
+
+def _next_tokens(dataset: Dataset, tokens: Column, eos_id: int | None) -> Key:
+    """Every token, and then EOS. Where the data marks its targets, those are the only ones."""
+    labels, masks = targets.labels_of(dataset, tokens)
+    last = IGNORE if tokens.field.targets else special_id(tokens, "eos", eos_id)
+    return Key("targets", labels, after=[last], pad=IGNORE, dtype=INT64, masks=masks)
 
 
 @dataclass(frozen=True)
 class NextToken(Layout):
     """`inputs` (BOS first), `targets` (EOS last, padded with -100) and `lengths`, all int64.
 
-    A row of n tokens takes n + 1 places. The special ids are the vocabulary's or, without one, 0, 1 and 2.
+    A row of n tokens takes n + 1 places. The special ids are the vocabulary's, unless they are given.
     """
 
     column: str = "text"
@@ -28,49 +36,39 @@ class NextToken(Layout):
     bos_id: int | None = None
     eos_id: int | None = None
 
-    def bind(self, dataset: Dataset) -> Filler:
-        return _Shifted(self, dataset)
+    def bind(self, dataset: Dataset) -> Gather:
+        tokens = token_column(dataset, self.column)
+        bos = special_id(tokens, "bos", self.bos_id)
+        inputs = Key("inputs", tokens, before=[bos], pad=self.pad_id, dtype=INT64, lengths="lengths")
+        wanted = _next_tokens(dataset, tokens, self.eos_id)
+        return Gather(dataset, [inputs, wanted], targets=wanted, planned_by=[inputs])
 
 
-class _Shifted(Filler):
-    keys = "inputs", "targets", "lengths"
+@dataclass(frozen=True)
+class Context(Layout):
+    """`inputs` (B, size), filled on the left with BOS, and `targets` (B,): one item per token and per EOS."""
 
-    def __init__(self, layout: NextToken, dataset: Dataset) -> None:
-        self._name = layout.column
-        self._column = column = token_column(dataset, layout.column)
-        self._ids = [special_id(column, role, getattr(layout, f"{role}_id")) for role in ("pad", "bos", "eos")]
-        self._like = np.empty(0, column.dtype)
-        lengths = column.lengths + 1
-        super().__init__(Items(len(dataset), lengths, step_bytes=column.step_bytes), [column], {self._name: lengths})
+    column: str
+    size: int
+    _: KW_ONLY
+    bos_id: int | None = None
+    eos_id: int | None = None
 
-    def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
-        count, empty = frame.rows or len(items), frame.empty
-        addresses, lengths = np.empty(count, _INT64), empty((count,), _INT64)
-        longest = pick(self._column.addresses, self._column.lengths, items, 1, addresses, lengths)
-        shape = count, frame.width(self._name, longest)
-        inputs, targets = empty(shape, _INT64), empty(shape, _INT64)
-        _shift_rows(addresses, lengths, self._like, *self._ids, inputs, targets)
-        return {"inputs": inputs, "targets": targets, "lengths": lengths}
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", whole("size", self.size))
 
-
-@kernel
-def _shift_rows(
-    addresses: np.ndarray,
-    lengths: np.ndarray,  # with the extra place; 0 for filler
-    like: np.ndarray,
-    pad: int,
-    bos: int,
-    eos: int,
-    inputs: np.ndarray,
-    targets: np.ndarray,
-) -> None:
-    for b in range(len(inputs)):
-        given, wanted, size = inputs[b], targets[b], lengths[b]
-        if size:
-            tokens = numba.carray(pointer(addresses[b]), size - 1, like.dtype)
-            given[0], wanted[size - 1] = bos, eos
-            for at in range(size - 1):
-                given[at + 1] = wanted[at] = tokens[at]
-        given, wanted = given[size:], wanted[size:]
-        for at in range(len(given)):
-            given[at], wanted[at] = pad, IGNORE
+    def bind(self, dataset: Dataset) -> Gather:
+        tokens = token_column(dataset, self.column)
+        bos = special_id(tokens, "bos", self.bos_id)
+        inputs = Key("inputs", tokens, shift=-self.size, width=self.size, pad=bos, dtype=INT64)
+        wanted = _next_tokens(dataset, tokens, self.eos_id)
+        positions = EvenParts(tokens.lengths + 1)
+        if not tokens.field.targets:
+            keys = [inputs, replace(wanted, width=0)]
+            return Gather(dataset, keys, targets=keys[1], parts=positions)
+        found = targets.flags(wanted, np.arange(len(tokens)), None, wanted.row_lengths)
+        marked = np.flatnonzero(np.concatenate([flags for _, flags in found]))
+        keys = [inputs, replace(wanted, width=0, masks=())]
+        gather = Gather(dataset, keys, targets=keys[1], parts=ListedParts(*positions.find(marked)))
+        gather.order_version = 2
+        return gather

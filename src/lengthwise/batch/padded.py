@@ -1,58 +1,77 @@
 """Rows as they are, padded to the longest of the batch."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lengthwise.base.checks import listed
-from lengthwise.batch.base import IGNORE, Batch, Filler, Frame, Layout, float_type, own_labels
 from lengthwise.batch.gather import Gather
+from lengthwise.batch.key import Key, column_key
+from lengthwise.batch.layout import Layout, float_type
+from lengthwise.batch.targets import named_key
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-from lengthwise.plan.spec import Items
+
+_SAMPLED_ROWS = 16
 
 
 @dataclass(frozen=True, init=False)
 class Padded(Layout):
     """`<col>` (B, T, ...) and `<col>_lengths` for each sequence column, and (B, ...) for each other one.
 
-    With no names, it takes all numeric columns. The first sequence column sets the budget.
+    With no names, it takes all numeric columns. Text gets the special tokens that its Hugging Face tokenizer adds,
+    unless `special_tokens` is False. `targets` names the column that the loss is over, where the fields leave a doubt.
     """
 
     columns: tuple[str, ...]
     dtype: np.dtype | None
+    targets: str | None
+    special_tokens: bool
 
-    def __init__(self, *columns: str, dtype: Any = None) -> None:
+    def __init__(
+        self, *columns: str, dtype: DTypeLike | None = None, targets: str | None = None, special_tokens: bool = True
+    ) -> None:
         if not all(isinstance(name, str) for name in columns):
             raise ValueError(f"Give column names one by one, as in Padded('audio', 'text'); got {listed(columns)}")
         object.__setattr__(self, "columns", tuple(dict.fromkeys(columns)))
         object.__setattr__(self, "dtype", float_type(dtype))
+        object.__setattr__(self, "targets", targets)
+        object.__setattr__(self, "special_tokens", special_tokens)
 
-    def bind(self, dataset: Dataset) -> Filler:
+    def bind(self, dataset: Dataset) -> Gather:
         names = self.columns or [name for name in dataset.columns if dataset.column(name).is_numeric]
         if not names:
-            dataset.sequence(next(iter(dataset.columns), None))  # raises, and says how to tokenize
+            dataset.sequence(next(iter(dataset.columns), None))  # This raises, and says how to tokenize.
+        keys = [column_key(name, dataset.column(name), self.dtype) for name in names if dataset.column(name).is_numeric]
+        texts = [key.column for key in keys if self.special_tokens and _lacks_special_tokens(key.column)]
+        keys = [_with_special_tokens(key, texts) for key in keys]
+        gather = Gather(dataset, keys, targets=named_key(dataset, keys, self.targets))
+        gather.floats = self.dtype
+        gather.order_version = 2 if texts else 1
         for name in names:
-            if f"{name}_lengths" in names and dataset.column(name).is_sequence:
-                raise ValueError(f"The lengths of {name!r} would hide the column '{name}_lengths'. Leave one out.")
-        gathers = {name: Gather(name, dataset.column(name), self.dtype) for name in names}
-        if "labels" in gathers and own_labels(dataset, "input_ids") is not None:
-            gathers["labels"].fill = IGNORE
-        return _Rows(list(gathers.values()), len(dataset))
+            gather.keep(name)  # This adds those that hold no numbers.
+        return gather
 
 
-class _Rows(Filler):
-    def __init__(self, gathers: list[Gather], count: int) -> None:
-        self._gathers = gathers
-        sequences = [gather for gather in gathers if gather.column.is_sequence]
-        padded = {gather.name: gather.column.lengths for gather in sequences}
-        first, second, *_ = *padded.values(), None, None
-        step_bytes = (sequences or gathers)[0].column.step_bytes
-        items = Items(count, 1 if first is None else first, second, step_bytes=step_bytes)
-        super().__init__(items, [gather.column for gather in gathers if gather.column.is_numeric], padded)
+def _lacks_special_tokens(column: Column) -> bool:
+    """Whether they are missing, and the user has not put them in with `map` either."""
+    field = column.field
+    if not field.bare or field.vocab is None or not any(field.vocab.ends):
+        return False
+    before, after = field.vocab.ends
+    rows = (column[row].tolist() for row in range(0, len(column), len(column) // _SAMPLED_ROWS + 1))
+    return not all(ids[: len(before)] == before and ids[len(ids) - len(after) :] == after for ids in rows)
 
-    def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
-        batch: Batch = {}
-        for gather in self._gathers:
-            gather.into(batch, items, frame)
-        return batch
+
+def _with_special_tokens(key: Key, texts: list[Column]) -> Key:
+    """A text gets its special tokens. Tags and masks that go with it get as many places, to stay aligned."""
+    if key.column in texts:
+        before, after = key.column.field.vocab.ends  # type: ignore[union-attr]
+        return replace(key, before=before, after=after)
+    for text in texts:
+        if key.column.is_sequence and np.array_equal(key.column.lengths, text.lengths):
+            before, after = text.field.vocab.ends  # type: ignore[union-attr]
+            value = 1 if key.name == text.field.attention else key.column.field.padding
+            return replace(key, before=[value] * len(before), after=[value] * len(after))
+    return key

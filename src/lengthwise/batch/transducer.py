@@ -1,15 +1,19 @@
 """Batches for the RNN-T loss, and a check for CTC."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 
 import numba
 import numpy as np
+from numpy.typing import DTypeLike
 
+from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import whole
 from lengthwise.base.jit import kernel, pointer
-from lengthwise.batch.base import Batch, Filler, Frame, Layout, float_type, token_column
-from lengthwise.batch.gather import Gather
+from lengthwise.batch.gather import FillBatch, Gather
+from lengthwise.batch.key import BatchShape, Key, column_key
+from lengthwise.batch.layout import Layout, float_type, token_column
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.plan.spec import Items
 
@@ -28,60 +32,66 @@ class Transducer(Layout):
     blank: int = 0
     max_lattice: int | None = None
     _: KW_ONLY
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blank", whole("blank", self.blank, 0))
         object.__setattr__(self, "dtype", float_type(self.dtype))
 
-    def bind(self, dataset: Dataset) -> Filler:
-        return _Pairs(self, dataset)
+    def bind(self, dataset: Dataset) -> Gather:
+        audio = column_key("audio", dataset.sequence(self.audio), float_type(self.dtype))
+        text = token_column(dataset, self.text)
+        self._check(audio.column, text)
+        targets = Key("targets", text, pad=0, dtype=np.int32, lengths="target_lengths")
+        predictor = Key("predictor_inputs", text, before=[self.blank], pad=0, dtype=np.int64)
+        gather = _Lattices(dataset, [audio, targets, predictor], targets=targets, planned_by=[audio, predictor])
+        gather.floats = float_type(self.dtype)
+        gather.max_lattice = self.max_lattice
+        return gather
 
-
-class _Pairs(Filler):
-    longest_first = True  # as pack_padded_sequence takes them
-    refuses = dict.fromkeys(("max_shapes", "pad_to_multiple"), "the RNN-T loss needs exact widths and no empty rows")
-    keys = "audio", "audio_lengths", "targets", "target_lengths", "predictor_inputs"
-
-    def __init__(self, layout: Transducer, dataset: Dataset) -> None:
-        audio, text = dataset.sequence(layout.audio), token_column(dataset, layout.text)
-        for row in np.flatnonzero(audio.lengths == 0)[:1]:
+    def _check(self, audio: Column, text: Column) -> None:
+        if not audio.lengths.all():
+            row = audio.lengths.argmin()
             raise ValueError(f"Row {row} has no audio, so nothing can be aligned to it. Leave it out with `select`.")
-        ours = text.vocab is not None and layout.blank < min(text.vocab.first_id, 3)  # never in a transcript
-        if not ours and (row := _first_with(text.addresses, text.lengths, np.empty(0, text.dtype), layout.blank)) >= 0:
-            raise ValueError(
-                f"Row {row}: its transcript holds the blank id {layout.blank}, or an id that is not a valid int32 "
-                "class. Pass a `blank` that no token has, such as the size of the vocabulary."
-            )
-        self._audio, self._text = Gather(layout.audio, audio, layout.dtype), Gather(layout.text, text, ints=np.int32)
-        self._blank, self.max_lattice = layout.blank, layout.max_lattice
-        items = Items(len(dataset), audio.lengths, text.lengths + 1, lattice=True, step_bytes=audio.step_bytes)
-        super().__init__(items, [audio, text], {layout.audio: audio.lengths, layout.text: text.lengths})
+        field = text.field
+        if field.targets:
+            raise ValueError(f"{field.targets[0]!r} rules out some targets, and a transducer has to emit them all.")
+        if field.vocab is not None and self.blank < min(field.vocab.first_id, 3):  # No text has our special ids.
+            return
+        for part, (addresses, lengths, _, _owner) in text.scan():
+            found = _first_invalid(addresses, lengths, np.empty(0, text.dtype), self.blank)
+            if found >= 0:
+                raise ValueError(
+                    f"Row {part.start + found}: its transcript holds the blank id {self.blank}, or an id that is not a "
+                    "valid int32 class. Pass a `blank` that no token has, such as the size of the vocabulary."
+                )
 
-    def targets(self, items: np.ndarray) -> np.ndarray:
-        return self._text.column.lengths[items]
 
-    def fill(self, items: np.ndarray, frame: Frame, packs: Any) -> Batch:
-        sounds, audio_lengths, frames = self._audio.pick(items, frame, np.int32)
-        texts, target_lengths, tokens = self._text.pick(items, frame, np.int32)
-        targets = self._text.copy(texts, target_lengths, frame.width(self._text.name, tokens), frame)
-        predictor_inputs = frame.empty((len(targets), targets.shape[1] + 1), np.int64)
-        predictor_inputs[:, 0], predictor_inputs[:, 1:] = self._blank, targets
-        return {
-            "audio": self._audio.copy(sounds, audio_lengths, frame.width(self._audio.name, frames), frame),
-            "audio_lengths": audio_lengths,
-            "targets": targets,
-            "target_lengths": target_lengths,
-            "predictor_inputs": predictor_inputs,
-            "host_audio_lengths": audio_lengths.tolist(),
-            "host_predictor_lengths": (target_lengths + 1).tolist(),
-        }
+class _Lattices(Gather):
+    longest_first = True  # As pack_padded_sequence takes them.
+    refuses = dict.fromkeys(("max_shapes", "pad_to_multiple"), "the RNN-T loss needs exact widths and no empty rows")
+
+    @cached_property
+    def items(self) -> Items:
+        return replace(super().items, lattice=True, widest=None)
+
+    def filler(self, shape: BatchShape) -> FillBatch:
+        fill = super().filler(shape)
+        return lambda items, packs: _with_host_lengths(fill(items, packs))
+
+
+def _with_host_lengths(batch: Batch) -> Batch:
+    batch["host_audio_lengths"] = batch["audio_lengths"].tolist()
+    batch["host_predictor_lengths"] = (batch["target_lengths"] + 1).tolist()
+    for name in ("audio_lengths", "target_lengths"):
+        batch[name] = batch[name].astype(np.int32)
+    return batch
 
 
 @kernel
-def _first_with(addresses: np.ndarray, lengths: np.ndarray, like: np.ndarray, blank: int) -> int:
+def _first_invalid(addresses: np.ndarray, lengths: np.ndarray, source: np.ndarray, blank: int) -> int:
     for row in range(len(lengths)):
-        for token in numba.carray(pointer(addresses[row]), lengths[row], like.dtype):
+        for token in numba.carray(pointer(addresses[row]), lengths[row], source.dtype):
             if token == blank or not 0 <= token < 1 << 31:
                 return row
     return -1
@@ -93,15 +103,15 @@ def fits_ctc(dataset: Dataset, audio: str = "audio", text: str = "text", *, subs
     The encoder is taken to give `frames // subsampling` frames. Keep the good rows with `dataset.select(mask)`.
     """
     tokens = token_column(dataset, text)
-    needed = _frames_needed(tokens.addresses, tokens.lengths, np.empty(0, tokens.dtype))
+    needed = tokens.lengths.astype(np.int64)
+    for part, (addresses, lengths, _, _owner) in tokens.scan():
+        _add_repeats(addresses, lengths, np.empty(0, tokens.dtype), needed[part])
     return dataset.lengths(audio) // whole("subsampling", subsampling) >= np.maximum(needed, 1)
 
 
 @kernel
-def _frames_needed(addresses: np.ndarray, lengths: np.ndarray, like: np.ndarray) -> np.ndarray:
-    needed = lengths.astype(np.int64)
+def _add_repeats(addresses: np.ndarray, lengths: np.ndarray, source: np.ndarray, needed: np.ndarray) -> None:
     for row in range(len(lengths)):
-        tokens = numba.carray(pointer(addresses[row]), lengths[row], like.dtype)
+        tokens = numba.carray(pointer(addresses[row]), lengths[row], source.dtype)
         for at in range(1, len(tokens)):
             needed[row] += tokens[at] == tokens[at - 1]
-    return needed

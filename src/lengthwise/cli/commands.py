@@ -11,7 +11,7 @@ from lengthwise.cli import shared as s
 from lengthwise.cli.demo import demo as run_demo
 from lengthwise.cli.describe import details
 from lengthwise.cli.prepare import prepare
-from lengthwise.data.store import reader
+from lengthwise.data import dataset as stores
 
 app = Typer(
     help="Training batches from text, speech and sensor files.",
@@ -31,13 +31,13 @@ def demo(file: Annotated[Path | None, Argument(help="One item per line; by defau
 @app.command()
 def info(store: s.Store, rows: Annotated[int, Option(help="How many rows to show.")] = 3) -> None:
     """Show a store's columns, lengths, vocabularies, repeats and first rows."""
-    s.say(details(reader.load(store), rows))
+    s.say(details(stores.load(store), rows))
 
 
 @app.command()
 def verify(store: s.Store) -> None:
     """Check every byte of a store against its checksums."""
-    s.say([f"The store is whole: {len(reader.verify(store)):,} rows, and every checksum matches."])
+    s.say([f"The store is whole: {len(stores.verify(store)):,} rows, and every checksum matches."])
 
 
 @app.command()
@@ -51,11 +51,9 @@ def plan(
     plot: Annotated[Path | None, Option(help="Draw a picture into this file (.png, .svg or .pdf).")] = None,
 ) -> None:
     """Compare orders and budgets, from the lengths alone."""
-    dataset = reader.load(store)
+    dataset = stores.load(store)
     columns = column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
-    choices = compare.compare(
-        dataset, columns, max_tokens or [], batch_size or [], rank=0, world_size=world_size, max_shapes=max_shapes
-    )
+    choices = compare.compare(dataset, columns, max_tokens or [], batch_size or [], world_size, max_shapes)
     s.say(compare.as_table(choices))
     if plot is not None:
         compare.draw(choices, dataset.lengths(columns[0]), columns[0], plot)
@@ -79,7 +77,7 @@ def export(
     """Write a store as TFRecord."""
     if window is None and (step or pad_last or drop_short):
         raise ValueError("--step, --pad-last and --drop-short need --window.")
-    dataset, windows = reader.load(store), None
+    dataset, windows = stores.load(store), None
     if window is not None:
         names = column or dataset.columns
         name = next((name for name in names if dataset.column(name).is_sequence), names[0])

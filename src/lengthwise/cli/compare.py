@@ -1,11 +1,12 @@
 """Compare the plans that different orders and budgets give."""
 
-from collections.abc import Iterator, Sequence
-from os import PathLike
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import optional
 from lengthwise.batch.padded import Padded
 from lengthwise.cli.terminal import printable, table
@@ -24,30 +25,32 @@ class Choice(NamedTuple):
 
 
 def compare(
-    dataset: Dataset, columns: Sequence[str], max_tokens: Sequence[int], batch_sizes: Sequence[int], **options: Any
+    dataset: Dataset, columns: list[str], max_tokens: list[int], batch_sizes: list[int], ranks: int, shapes: int | None
 ) -> list[Choice]:
     """With no budget given, it takes those of about 32 rows a batch."""
     lengths = dataset.lengths(columns[0])
     if not max_tokens and not batch_sizes:
-        max_tokens, batch_sizes = [max(round(lengths.mean() * _USUAL_ROWS), int(lengths.max()), 1)], [_USUAL_ROWS]
+        longest = max(int(dataset.lengths(name).max()) for name in columns if dataset.column(name).is_sequence)
+        max_tokens, batch_sizes = [max(round(lengths.mean() * _USUAL_ROWS), longest, 1)], [_USUAL_ROWS]
     orders: list[Order] = ["length", "shuffle", "sequential", Nearby()]
-    choices = []
-    for name, size in [("max_tokens", each) for each in max_tokens] + [("batch_size", each) for each in batch_sizes]:
-        for order in orders:
-            settings: dict[str, Any] = options | {name: size, "order": order}
-            choices.append(Choice(f"{name}={size}", str(order), Loader(dataset, Padded(*columns), **settings).report()))
+    loader = partial(
+        Loader, dataset, Padded(*columns, special_tokens=False), rank=0, world_size=ranks, max_shapes=shapes
+    )
+    budgets = {f"max_tokens={size}": partial(loader, max_tokens=size) for size in max_tokens}
+    budgets |= {f"batch_size={size}": partial(loader, batch_size=size) for size in batch_sizes}
+    choices = [
+        Choice(name, str(order), make(order=order).report()) for name, make in budgets.items() for order in orders
+    ]
     return choices
 
 
 def as_table(choices: list[Choice]) -> Iterator[str]:
-    names = [
-        name for name in dict.fromkeys(name for each in choices for name in each.report.cells()) if name != "items"
-    ]
+    names = list(dict.fromkeys(name for each in choices for name in each.report.cells() if name != "items"))
     rows = [[each.budget, each.order, *(each.report.cells().get(name, "-") for name in names)] for each in choices]
     yield from table([["budget", "order", *names], *rows], left=2)
 
 
-def draw(choices: list[Choice], lengths: np.ndarray, column: str, path: str | PathLike[str]) -> None:
+def draw(choices: list[Choice], lengths: np.ndarray, column: str, path: PathLike) -> None:
     """The histogram of lengths, and padding against variety."""
     figure = optional("matplotlib.figure", "plot").Figure(figsize=(11, 4), layout="constrained")
     left, right = figure.subplots(1, 2)

@@ -1,10 +1,10 @@
 """Describe a dataset."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from lengthwise.base.aliases import Foreign
 from lengthwise.base.checks import brief, listed
 from lengthwise.cli.terminal import table
 from lengthwise.data.column import Column
@@ -28,40 +28,43 @@ def details(dataset: Dataset, rows: int) -> Iterator[str]:
     """Also the lengths, vocabularies, settings, repeats and first rows."""
     yield from summary(dataset)
     for name, column in dataset.by_name.items():
-        lines = [f"{key}: {brief(value, 400)}" for key, value in column.settings.items()]
-        if column.vocab is not None:
-            lines.append(f"vocabulary of {len(column.vocab):,}: {listed(column.vocab.tokens, 60)}")
+        lines = [f"{key}: {brief(value, 400)}" for key, value in dataset.settings(name).items()]
+        if column.stated.vocab is not None:
+            lines.append(f"vocabulary of {len(column.stated.vocab):,}: {listed(column.stated.vocab.tokens, 60)}")
+        if column.field.targets:
+            lines.append(f"targets marked by: {listed(column.field.targets)}")
         if column.is_sequence and len(column):
             lines += [f"repeated rows: {len(column) - count_distinct(column):,}", *_histogram(column.lengths)]
         if lines:
             yield from ["", name, *(f"  {line}" for line in lines)]
     for row in range(min(rows, len(dataset))):
         cells = (f"{name}={_cell(column, column[row])}" for name, column in dataset.by_name.items())
-        yield from [""] * (not row) + [f"Row {row}: {', '.join(cells)}"]
+        if not row:
+            yield ""
+        yield f"Row {row}: {', '.join(cells)}"
 
 
 def _kind(column: Column) -> str:
     if not column.is_numeric:
-        return str(column.data.type).replace("large_", "").replace("item: ", "")
-    shape = ["T"] * column.is_sequence + list(map(str, column.shape))
-    return str(column.dtype) + f" ({', '.join(shape)})" * bool(shape) + f", {column.vocab}" * bool(column.vocab)
+        return str(column.type).replace("large_", "").replace("item: ", "")
+    axes = ", ".join(map(str, ("T", *column.shape) if column.is_sequence else column.shape))
+    parts = [column.field.kind, f"{column.dtype} ({axes})" if axes else column.dtype, column.field.vocab]
+    return ", ".join(str(part) for part in parts if part is not None)
 
 
 def _histogram(lengths: np.ndarray) -> list[str]:
     low, high, total = int(lengths.min()), int(lengths.max()), int(lengths.sum(dtype=np.int64))
     width = (high - low) // _BARS + 1
     counts = np.bincount((lengths - low) // width).tolist()
-    bars = [
-        [f"{low + at * width:,} to", f"{min(low + (at + 1) * width - 1, high):,}", f"{n:,}"]
-        for at, n in enumerate(counts)
-    ]
+    firsts = range(low, high + 1, width)
+    bars = [[f"{first:,} to", f"{min(first + width - 1, high):,}", f"{n:,}"] for first, n in zip(firsts, counts)]
     drawn = [f"{line} {'#' * -(-n * _BAR_WIDTH // max(counts))}" for line, n in zip(table(bars, left=0), counts)]
     return [f"lengths {low:,} to {high:,}, mean {total / len(lengths):,.1f}, total {total:,}", *drawn]
 
 
-def _cell(column: Column, value: Any) -> str:
-    if column.vocab is not None and value is not None:
-        return brief(column.vocab.decode(value.argmax() if column.shape else value))
+def _cell(column: Column, value: Foreign) -> str:
+    if column.stated.vocab is not None and value is not None:
+        return brief(column.stated.vocab.decode(value.argmax() if column.shape else value))
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {value.shape}" if value.size > 12 else brief(value.tolist())
     return brief(value, 40)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Option, Typer
+from typer import Context, Option, Typer
 
+from lengthwise.base.aliases import Json
 from lengthwise.cli import shared as s
 from lengthwise.cli.describe import summary
-from lengthwise.data.dataset import Dataset
-from lengthwise.data.store.reader import load
+from lengthwise.data.dataset import Dataset, load
 from lengthwise.formats.audio.reader import read_audio
 from lengthwise.formats.text.reader import read_text
 from lengthwise.formats.tfrecord.reader import read_tfrecord
@@ -19,7 +19,7 @@ from lengthwise.signal.logmel import LogMel
 prepare = Typer(help="Read raw files into a store.", no_args_is_help=True)
 
 
-def _prepare(read: Callable[..., Dataset], options: dict[str, Any]) -> None:
+def _prepare(read: Callable[..., Dataset], options: dict[str, Json]) -> None:
     """`options` are a command's own, by name; most go to the reader as they are."""
     if options.pop("skip_bad", False):
         options["on_error"] = "skip"
@@ -33,6 +33,7 @@ def _prepare(read: Callable[..., Dataset], options: dict[str, Any]) -> None:
 
 @prepare.command()
 def text(
+    context: Context,
     source: s.Source,
     out: s.Out,
     column: Annotated[
@@ -55,15 +56,16 @@ def text(
     workers: s.Workers = None,
 ) -> None:
     """Lines of text, or columns of a CSV, TSV or JSON Lines file."""
-    options = dict(locals())
+    options = dict(context.params)
     columns = list(map(s.name_or_position, column or ())) or [None]
-    _prepare(
-        read_text, options | {"column": columns if columns[1:] else columns[0], "label": s.name_or_position(label)}
-    )
+    options["column"] = columns if len(columns) > 1 else columns[0]
+    options["label"] = s.name_or_position(label)
+    _prepare(read_text, options)
 
 
 @prepare.command()
 def audio(
+    context: Context,
     source: s.Source,
     out: s.Out,
     features: Annotated[str | None, Option(help="Store log-mels: torchaudio, whisper, kaldi or librosa.")] = None,
@@ -91,7 +93,7 @@ def audio(
     workers: s.Workers = None,
 ) -> None:
     """A speech corpus. After a kill, the same command carries on."""
-    options = dict(locals())
+    options = dict(context.params)
     roles = s.pairs("--column", options.pop("column"), "text=sentence")
     options["columns"] = {role: s.name_or_position(name) for role, name in roles.items()}
     if options.pop("n_mels") or features:
@@ -101,6 +103,7 @@ def audio(
 
 @prepare.command()
 def traces(
+    context: Context,
     source: s.Source,
     out: s.Out,
     rate: Annotated[float | None, Option(help="Samples a second; by default the recordings' own.")] = None,
@@ -125,13 +128,14 @@ def traces(
     workers: s.Workers = None,
 ) -> None:
     """Sensor recordings, aligned on one clock."""
-    options = dict(locals())
+    options = dict(context.params)
     options["time"] = options.pop("clock") and s.name_or_position(time)
     _prepare(read_traces, options)
 
 
 @prepare.command()
 def tfrecord(
+    context: Context,
     source: s.Source,
     out: s.Out,
     decode: Annotated[
@@ -145,7 +149,7 @@ def tfrecord(
     workers: s.Workers = None,
 ) -> None:
     """TFRecord files of Examples or SequenceExamples."""
-    options = dict(locals())
+    options = dict(context.params)
     told = {name: spec.split(",") for name, spec in s.pairs("--decode", decode, "image=float32,-1,10").items()}
     options["decode"] = {
         name: (dtype, tuple(map(int, shape))) if shape else dtype for name, (dtype, *shape) in told.items()

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 from typer import Argument, Option
 
@@ -29,13 +29,12 @@ PathPattern = Annotated[str | None, Option(help="Fields in each path, as in '{la
 def say(lines: Iterable[str], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     for line in lines:
-        print(
-            printable(line).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True
-        )
+        encodable = printable(line).encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+        print(encodable, file=stream, flush=True)
 
 
-def name_or_position(column: Any) -> Any:
-    return int(column) if isinstance(column, str) and column.isdecimal() else column
+def name_or_position(column: str | None) -> str | int | None:
+    return int(column) if column and column.isdecimal() else column
 
 
 def pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:

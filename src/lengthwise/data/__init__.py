@@ -1,1 +1,1 @@
-"""Columns as flat values plus offsets, their vocabularies, and views of their rows."""
+"""Columns and what they hold, datasets of them, and the store on disk."""

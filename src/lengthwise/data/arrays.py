@@ -4,15 +4,24 @@ These work on buffers: `pyarrow.array` and `to_numpy` import pandas if it is the
 the rest of start-up.
 """
 
-import math
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-UNTYPED = pa.large_list(pa.null())  # sequences that are all empty; they join any type, and count as ids
+INT64 = np.dtype(np.int64)
+UNTYPED = pa.large_list(
+    pa.null()
+)  # Sequences that are all empty have this type. They join any other, and count as ids.
+
+
+class Description(NamedTuple):
+    is_list: bool
+    shape: tuple[int, ...]  # Of one step of a list, or else of one row.
+    dtype: np.dtype | None  # None if the values are not numbers.
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -23,24 +32,23 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def describe(kind: pa.DataType) -> tuple[bool, tuple[int, ...], np.dtype | None]:
-    """Whether a type is a sequence, the shape of one step, and the dtype (None if it is not numeric)."""
+def describe(kind: pa.DataType) -> Description:
     if kind == UNTYPED:
-        return True, (), _dtype(pa.null())
-    sequence = pa.types.is_large_list(kind)
-    kind, shape = kind.value_type if sequence else kind, []
-    while pa.types.is_fixed_size_list(kind):
-        shape.append(kind.list_size)
-        kind = kind.value_type
-    return sequence, tuple(shape), _dtype(kind) if is_number(kind) else None
+        return Description(True, (), INT64)
+    is_list = pa.types.is_large_list(kind)
+    step = kind.value_type if is_list else kind
+    shape = []
+    while pa.types.is_fixed_size_list(step):
+        shape.append(step.list_size)
+        step = step.value_type
+    return Description(is_list, tuple(shape), _dtype(step) if is_number(step) else None)
 
 
 @cache
 def _dtype(kind: pa.DataType) -> np.dtype:
-    if pa.types.is_boolean(kind) or pa.types.is_null(kind):
-        return np.dtype(bool if pa.types.is_boolean(kind) else np.int64)
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    return np.dtype(f"{letter}{kind.bit_width // 8}")
+    if pa.types.is_null(kind):
+        return INT64
+    return np.dtype({"halffloat": "float16", "float": "float32"}.get(str(kind), str(kind)))
 
 
 def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
@@ -58,11 +66,28 @@ def _bits(flags: np.ndarray | None) -> pa.Buffer | None:
     return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def starts_of(lengths: Any) -> np.ndarray:
+def starts_of(lengths: np.ndarray | list[int]) -> np.ndarray:
     """Offsets: where each row starts, and last where all end."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:], dtype=np.int64)
     return offsets
+
+
+def row_at(offsets: np.ndarray, step: int | np.integer) -> int:
+    """The row that holds a step."""
+    return int(offsets.searchsorted(step, "right")) - 1
+
+
+def spans_of(sizes: np.ndarray | int, count: int, most: int) -> Iterator[slice]:
+    """Ranges of rows whose sizes add up to about `most`; one, even if there are no rows."""
+    offsets = starts_of(np.broadcast_to(sizes, count))
+    start = 0
+    while True:
+        stop = min(max(row_at(offsets, offsets[start] + most), start + 1), count)
+        yield slice(start, stop)
+        if stop == count:
+            return
+        start = stop
 
 
 def sequences(values: np.ndarray | pa.Array, offsets: np.ndarray) -> pa.Array:
@@ -72,7 +97,7 @@ def sequences(values: np.ndarray | pa.Array, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_list(steps.type), len(offsets) - 1, buffers, children=[steps])
 
 
-def binaries(data: Any, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
+def binaries(data: np.ndarray | bytes, offsets: np.ndarray, kind: pa.DataType) -> pa.Array:
     """Large strings or large binaries, from their bytes laid end to end."""
     return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
@@ -118,6 +143,13 @@ def steps_of(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return array.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
 
 
+def as_steps(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The same for any array: a value counts as a sequence of one step, and a missing one as an empty sequence."""
+    if pa.types.is_large_list(array.type):
+        return steps_of(array)
+    return array.drop_null(), starts_of(to_numpy(array.is_valid()))
+
+
 def copied(data: pa.ChunkedArray) -> pa.Array:
     """In one array that refers to no other memory."""
     return pa.concat_arrays(data.chunks or [pa.nulls(0, data.type)])
@@ -143,7 +175,8 @@ def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
     firsts = starts_of([len(chunk) for chunk in chunks])
     cuts = np.searchsorted(rising, firsts)
     used = np.flatnonzero(np.diff(cuts))
-    found = pa.concat_arrays([chunks[c].take(from_numpy(rising[cuts[c] : cuts[c + 1]] - firsts[c])) for c in used])
+    parts = [chunks[at].take(from_numpy(rising[cuts[at] : cuts[at + 1]] - firsts[at])) for at in used]
+    found = pa.concat_arrays(parts)
     return found if order is None else found.take(from_numpy(np.argsort(order)))
 
 
@@ -152,7 +185,7 @@ def empty_rows(count: int) -> pa.Array:
     return sequences(pa.nulls(0), np.zeros(count + 1, np.int64))
 
 
-def width_fault(found: Any, expected: Any) -> str:
+def width_fault(found: object, expected: object) -> str:
     return f"its feature width is {found}, but earlier rows have {expected}. Only the first axis may vary."
 
 
@@ -162,7 +195,3 @@ def common_dtype(dtypes: set[np.dtype], name: str) -> np.dtype:
     if dtype.kind == "f" and not any(each.kind == "f" for each in dtypes):
         raise ValueError(f"Column {name!r} mixes uint64 with signed integers. Give all rows one type.")
     return dtype
-
-
-def step_bytes(shape: tuple[int, ...], dtype: np.dtype) -> int:
-    return math.prod(shape) * dtype.itemsize

@@ -1,149 +1,164 @@
-"""One column: Arrow data in any number of chunks, seen through an optional list of rows."""
+"""A column: it knows the length of each row, and gives the values of some rows on request."""
 
+import copy
 import ctypes
-from bisect import bisect_right
-from dataclasses import dataclass, field, replace
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from lengthwise.data import arrays
-from lengthwise.data.vocab import Vocab
+from lengthwise.data.field import Field, Kind
+
+# What `fetch` gives: the address and the length of each row, both int64; the longest of those lengths; and what keeps
+# the addresses valid. It is a plain tuple because making a named one would add a twentieth to a small batch's time.
+Values = tuple[np.ndarray, np.ndarray, int, object]
+_SCAN_BYTES = 16 << 20
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
-    """Kernels find a row by its address, so shards, splits and joined datasets all look alike to them.
+class Column(ABC):
+    """Layouts read `lengths` to plan, and call `fetch` to fill a batch. A computed column defines these two.
 
-    The addresses are valid for as long as the column lives.
+    `type` is an Arrow type, such as `pa.large_list(pa.float32())` for sequences.
     """
 
-    data: pa.ChunkedArray
-    vocab: Vocab | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    rows: np.ndarray | None = None
-    base: "Column | None" = None  # the same data with all its rows, whose index the views share
+    lengths: np.ndarray  # The steps in each row, or 1 where the column is not a sequence.
+
+    def __init__(self, type: pa.DataType, field: Field | None = None) -> None:
+        self.type = type
+        self.stated = field or Field()
+        is_list, self.shape, dtype = arrays.describe(type)  # The shape is that of one step, or else of one row.
+        self.is_numeric = dtype is not None
+        self.is_sequence = is_list and self.is_numeric
+        self.dtype = np.dtype(object) if dtype is None else dtype
+        self.step_bytes = math.prod(self.shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def fetch(self, rows: np.ndarray) -> Values:
+        """Where the values of some rows lie in memory, for as long as the result is held. Any thread may call this."""
+
+    def hold(self, rows: np.ndarray, values: Iterable[ArrayLike]) -> Values:
+        """The answer to `fetch`, from one array for each row. Kernels check no bounds, so the shapes are checked."""
+        held = [np.ascontiguousarray(each, self.dtype) for each in values]
+        lengths = self.lengths[rows].astype(np.int64)
+        for row, length, array in zip(rows, lengths.tolist(), held, strict=True):
+            if array.nbytes != length * self.step_bytes:
+                raise ValueError(f"Row {row} has the shape {array.shape}, and its column said {(length, *self.shape)}.")
+        addresses = np.array([array.ctypes.data for array in held], np.int64)
+        return addresses, lengths, int(lengths.max(initial=0)), held
+
+    def scan(self) -> Iterator[tuple[slice, Values]]:
+        """Fetch all rows, some at a time."""
+        for part in arrays.spans_of(self.row_bytes(), len(self), _SCAN_BYTES):
+            yield part, self.fetch(np.arange(part.start, part.stop))
 
     def __len__(self) -> int:
-        return len(self.data if self.rows is None else self.rows)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Addresses mean nothing in another process, and a pickled slice would carry all of its parent's values.
-        return Column, (pa.chunked_array([arrays.copied(self.arrow())]), self.vocab, self.settings)
-
-    @cached_property
-    def _form(self) -> tuple[bool, tuple[int, ...], np.dtype | None]:
-        return arrays.describe(self.data.type)
+        return len(self.lengths)
 
     @property
-    def is_numeric(self) -> bool:
-        return self._form[2] is not None
+    def field(self) -> Field:
+        """The stated field. If that has no kind, the type and the vocabulary give one."""
+        return self.stated if self.stated.kind else replace(self.stated, kind=self._usual_kind())
 
-    @property
-    def is_sequence(self) -> bool:
-        return self._form[0] and self.is_numeric
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one step of a sequence, or else of one row."""
-        return self._form[1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(object) if self._form[2] is None else self._form[2]
-
-    @cached_property
-    def step_bytes(self) -> int:
-        return arrays.step_bytes(self.shape, self.dtype)
-
-    def view(self, rows: np.ndarray) -> "Column":
-        """The column at `rows` of its underlying data."""
-        return replace(self, rows=rows, base=self if self.base is None else self.base)
-
-    @cached_property
-    def chunks(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
-        """The values of each chunk of a numeric column and, for sequences, their offsets."""
-        if self.base is not None:
-            return self.base.chunks
-        if self.is_sequence:
-            return [(arrays.to_numpy(chunk.values), arrays.offsets_of(chunk)) for chunk in self.data.chunks]
-        return [(arrays.to_numpy(chunk), None) for chunk in self.data.chunks]
-
-    @cached_property
-    def _firsts(self) -> list[int]:
-        return arrays.starts_of([len(chunk) for chunk in self.data.chunks]).tolist()
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """The steps in each row; 1 where the column is not a sequence. int32 where that is safe, to save memory."""
-        if self.base is not None:
-            return self.base.lengths[self.rows]
-        spans = [(offsets, first) for (_, offsets), first in zip(self.chunks, self._firsts) if offsets is not None]
-        huge = any(o[-1] - o[0] >= 1 << 30 and np.diff(o).max() >= 1 << 30 for o, _ in spans)
-        lengths = np.ones(len(self), np.int64 if huge else np.int32)
-        for offsets, first in spans:
-            np.subtract(offsets[1:], offsets[:-1], out=lengths[first : first + len(offsets) - 1], casting="unsafe")
-        return lengths
-
-    @cached_property
-    def addresses(self) -> np.ndarray:
-        """Where each row starts in memory."""
-        if self.base is not None:
-            return self.base.addresses[self.rows]
-        addresses = np.empty(len(self), np.int64)
-        for (values, offsets), first, end in zip(self.chunks, self._firsts, self._firsts[1:]):
-            steps = np.arange(end - first) if offsets is None else offsets[:-1]
-            np.multiply(steps, self.step_bytes, out=addresses[first:end])
-            addresses[first:end] += values.ctypes.data
-        return addresses
-
-    def first_missing(self) -> int | None:
-        """The first row that has no value."""
-        if not self.data.null_count:
-            return None
-        missing = arrays.to_numpy(arrays.whole_array(self.data.is_null()))
-        found = np.flatnonzero(missing if self.rows is None else missing[self.rows])
-        return int(found[0]) if len(found) else None
-
-    def __getitem__(self, row: int) -> Any:
-        """One row: an array of the caller's own, or a Python value."""
-        if self.base is not None:
-            return self.base[self.rows[row]]  # type: ignore[index]
-        chunk = bisect_right(self._firsts, row) - 1
-        at = row - self._firsts[chunk]
-        if not self.is_numeric or (self.data.null_count and not self.data.chunk(chunk)[at].is_valid):
-            return self.data.chunk(chunk)[at].as_py()
-        values, offsets = self.chunks[chunk]
-        value = values[at] if offsets is None else values[offsets[at] : offsets[at + 1]]
-        # Ids are widened, so that sums of them cannot wrap.
-        return value.astype(self.dtype if self.vocab is None else np.int64) if value.ndim else value.item()
-
-    def head(self, row: int, size: int) -> np.ndarray:
-        """The first bytes of a numeric row."""
-        size = min(size, int(self.lengths[row]) * self.step_bytes)
-        return np.frombuffer(ctypes.string_at(int(self.addresses[row]), size), np.uint8)
-
-    def tolist(self) -> list[Any]:
-        """All rows, each as `column[row]` gives it."""
-        if not self.is_numeric or not (self.is_sequence or self.shape):
-            return self.arrow().to_pylist()
+    def _usual_kind(self) -> Kind:
+        if self.stated.vocab is not None and self.stated.vocab.kind == "label":
+            return "tags" if self.is_sequence and not self.shape else "class"
         if not self.is_sequence:
-            return [self[row] for row in range(len(self))]
-        steps, offsets = arrays.steps_of(arrays.whole_array(self.arrow()))
-        values = arrays.to_numpy(steps).astype(self.dtype if self.vocab is None else np.int64)
-        return [values[start:stop] for start, stop in pairwise(offsets.tolist())]
+            return "value"
+        if self.holds_ids:
+            return "tokens"
+        return "mask" if self.dtype == bool and not self.shape else "signal"
 
-    def arrow(self, start: int = 0, stop: int | None = None) -> pa.ChunkedArray:
-        """A range of rows; a copy only if this is a view."""
-        if self.rows is None:
-            return self.data[start:stop]
-        return pa.chunked_array([arrays.take(self.data, self.rows[start:stop])])
+    @property
+    def holds_ids(self) -> bool:
+        """Whether each step is one whole number that int64 can hold."""
+        return not self.shape and self.dtype.kind in "iu" and self.dtype != np.uint64
+
+    def with_field(self, field: Field) -> Self:
+        column = copy.copy(self)
+        column.stated = field
+        return column
 
     def row_bytes(self) -> np.ndarray | int:
         """About how much memory each row takes."""
         if self.is_sequence:
             return np.multiply(self.lengths, self.step_bytes, dtype=np.int64) + 8
-        return self.data.nbytes // max(len(self.data), 1) + 1
+        return self.step_bytes
+
+    def missing(self) -> np.ndarray | None:
+        """A mask of the rows that have no value, if there can be any."""
+        return None
+
+    def take(self, rows: np.ndarray) -> pa.Array:
+        """A copy of some rows."""
+        addresses, lengths, _, _owner = self.fetch(rows)
+        data = b"".join(map(ctypes.string_at, addresses.tolist(), (lengths * self.step_bytes).tolist()))
+        steps = np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
+        return arrays.sequences(steps, arrays.starts_of(lengths)) if self.is_sequence else arrays.from_numpy(steps)
+
+    def arrow(self, start: int = 0, stop: int | None = None) -> pa.ChunkedArray:
+        """A range of rows."""
+        return pa.chunked_array([self.take(np.arange(*slice(start, stop).indices(len(self))))])
+
+    def __getitem__(self, row: int) -> Any:
+        """One row: an array of the caller's own, or a Python value."""
+        return self.tolist(row, row + 1)[0]
+
+    def tolist(self, start: int = 0, stop: int | None = None) -> list[Any]:
+        data = arrays.whole_array(self.arrow(start, stop))
+        if not self.is_numeric or not (self.is_sequence or self.shape):
+            return data.to_pylist()
+        if not self.is_sequence:
+            return list(arrays.to_numpy(data).astype(self.row_dtype))
+        steps, offsets = arrays.steps_of(data)
+        values = arrays.to_numpy(steps).astype(self.row_dtype)
+        return [values[first:last] for first, last in pairwise(offsets.tolist())]
+
+    @property
+    def row_dtype(self) -> np.dtype:
+        """The ids of a vocabulary are stored narrow and come out wide, so that sums of them cannot wrap."""
+        return self.dtype if self.stated.vocab is None else arrays.INT64
+
+
+class View(Column):
+    """Some rows of another column, which is not itself a view."""
+
+    def __init__(self, base: Column, rows: np.ndarray, field: Field) -> None:
+        super().__init__(base.type, field)
+        self.base = base
+        self.rows = rows
+
+    @cached_property
+    def lengths(self) -> np.ndarray:  # type: ignore[override]
+        return self.base.lengths[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def fetch(self, rows: np.ndarray) -> Values:
+        return self.base.fetch(self.rows.take(rows))
+
+    def take(self, rows: np.ndarray) -> pa.Array:
+        return self.base.take(self.rows[rows])
+
+    def __getitem__(self, row: int) -> Any:
+        value = self.base[self.rows[row]]
+        return value.astype(self.row_dtype, copy=False) if isinstance(value, np.ndarray) else value
+
+    def row_bytes(self) -> np.ndarray | int:
+        return super().row_bytes() if self.is_numeric else self.base.row_bytes()
+
+    def missing(self) -> np.ndarray | None:
+        missing = self.base.missing()
+        return None if missing is None else missing[self.rows]
+
+
+def base_of(column: Column) -> Column:
+    return column.base if isinstance(column, View) else column

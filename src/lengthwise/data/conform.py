@@ -4,18 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.data.arrays import (
-    describe,
-    empty_rows,
-    first_true,
-    from_numpy,
-    is_list,
-    is_number,
-    sequences,
-    starts_of,
-    to_numpy,
-    width_fault,
-)
+from lengthwise.data import arrays
+from lengthwise.data.arrays import first_true, is_list, is_number, to_numpy
 
 
 def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
@@ -43,21 +33,21 @@ def conform(array: pa.Array, name: str, first_row: int = 0) -> pa.Array:
     levels = []  # the offsets at each depth
     steps = array
     while is_list(steps.type):
-        levels.append(starts_of(to_numpy(pc.list_value_length(steps))))
+        levels.append(arrays.starts_of(to_numpy(pc.list_value_length(steps))))
         steps = steps.flatten()
         fault = _uneven(steps)
         if fault:
             at, cause = fault
             for offsets in reversed(levels):
-                at = int(np.searchsorted(offsets, at, "right")) - 1
+                at = arrays.row_at(offsets, at)
             raise ValueError(f"Column {name!r}, row {first_row + at}: {cause}")
     shape = [int(offsets[1]) if len(offsets) > 1 else 0 for offsets in levels[1:]]
     if not len(steps) and (0 in shape or pa.types.is_null(leaf)):  # only empty rows, which say nothing of the width
-        return empty_rows(len(array)) if describe(kind)[2] is None else array
+        return arrays.empty_rows(len(array)) if arrays.describe(kind).dtype is None else array
     values = to_numpy(steps).reshape(levels[0][-1], *shape)
     if pa.types.is_fixed_size_list(kind):
-        return from_numpy(values.reshape(len(array), kind.list_size, *shape))
-    return sequences(values, levels[0])
+        return arrays.from_numpy(values.reshape(len(array), kind.list_size, *shape))
+    return arrays.sequences(values, levels[0])
 
 
 def _uneven(steps: pa.Array) -> tuple[int, str] | None:
@@ -66,6 +56,7 @@ def _uneven(steps: pa.Array) -> tuple[int, str] | None:
         return first_true(steps.is_null()), "a value inside the sequence is missing. Fill it in."
     if is_list(steps.type):
         widths = to_numpy(pc.list_value_length(steps))
-        for at in np.flatnonzero(widths != widths[:1])[:1]:
-            return int(at), width_fault(widths[at], widths[0])
+        odd = np.flatnonzero(widths != widths[:1])
+        if len(odd):
+            return int(odd[0]), arrays.width_fault(widths[odd[0]], widths[0])
     return None

@@ -1,8 +1,8 @@
-"""Bring columns that were built apart to one type and one vocabulary."""
+"""Bring columns that were built apart to one type and one field."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,52 +10,59 @@ import pyarrow.compute as pc
 
 from lengthwise.base.checks import brief
 from lengthwise.data import arrays
-from lengthwise.data.column import Column
-from lengthwise.data.vocab import Vocab
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.column import Column, View, base_of
+from lengthwise.data.field import Field
+from lengthwise.data.vocab import IGNORE, Vocab
 
-RAGGED = "feature_list"  # a setting that lets the steps of a column differ in width
-
-
-class Form(NamedTuple):
-    """All there is to a column but its rows."""
-
-    type: pa.DataType
-    vocab: Vocab | None
-    settings: dict[str, Any]
-
-    @classmethod
-    def of(cls, column: Column) -> "Form":
-        return cls(column.data.type, column.vocab, column.settings)
+RAGGED = "feature_list"  # This setting lets the steps of a column differ in width.
 
 
-def common_form(name: str, forms: list[Form]) -> Form:
-    """The form that holds the rows of all `forms` without loss."""
-    first, kinds = forms[0], list({form.type: None for form in forms})
-    for form in forms:
-        for key in first.settings.keys() | form.settings.keys():
-            ours, theirs = first.settings.get(key), form.settings.get(key)
-            if ours != theirs:
-                raise ValueError(
-                    f"Column {name!r} has {key} {brief(ours, 300)} in one part and {brief(theirs, 300)} "
-                    "in another. Read both parts with the same options."
-                )
-    forms = [form for form in forms if form.type != arrays.UNTYPED] or forms  # all rows empty
-    vocab = _common_vocab(name, [form.vocab for form in forms])
-    kind = _common_type(name, kinds, RAGGED in first.settings)
-    if vocab is not None and any(form.vocab != vocab for form in forms):
-        if arrays.describe(kind)[1]:
+def model_of(name: str, columns: Sequence[Column]) -> Column:
+    """A column with no rows, whose type and field hold the rows of all `columns` without loss."""
+    field = _common_field(name, [column.stated for column in columns])
+    type = _common_type(name, list({column.type: None for column in columns}), RAGGED in field.settings)
+    typed = [column for column in columns if column.type != arrays.UNTYPED] or columns
+    vocabs = [column.stated.vocab for column in typed]
+    vocab = _common_vocab(name, vocabs)
+    if vocab is not None and any(each != vocab for each in vocabs):
+        if arrays.describe(type).shape:
             raise ValueError(f"Column {name!r} is one-hot over other labels in each part. Pass `vocab=`.")
-        kind = pa.from_numpy_dtype(vocab.dtype)
-        kind = pa.large_list(kind) if any(map(pa.types.is_large_list, kinds)) else kind
-    return Form(kind, vocab, first.settings)
+        step = pa.int64() if field.kind == "tags" else pa.from_numpy_dtype(vocab.dtype)
+        type = pa.large_list(step) if pa.types.is_large_list(type) else step
+    return ArrowColumn(pa.chunked_array([], type), replace(field, vocab=vocab))
 
 
-def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
-    first = vocabs[0]
-    if all(vocab is first or vocab == first for vocab in vocabs):
-        return first
-    if None in vocabs:
+def _common_field(name: str, fields: list[Field]) -> Field:
+    """All but the vocabulary. A part may leave its kind open, and one that lacks a rate leaves the whole without."""
+    fields = list({id(field): field for field in fields}.values())
+    known = [{"kind": each.kind, "rate": each.rate} for each in fields]
+    for key in ("kind", "rate"):
+        _check_equal(name, key, [each[key] for each in known if each[key] is not None])
+    for key in ("pad", "targets", "attention", "bare"):
+        _check_equal(name, key, [getattr(field, key) for field in fields])
+    for key in {key for field in fields for key in field.settings}:
+        _check_equal(name, key, [field.settings.get(key) for field in fields])
+    kind = next((field.kind for field in fields if field.kind), None)
+    return replace(fields[0], kind=kind, rate=fields[0].rate if all(field.rate for field in fields) else None)
+
+
+def _check_equal(name: str, key: str, values: Sequence[object]) -> None:
+    for value in values:
+        if value != values[0]:
+            raise ValueError(
+                f"Column {name!r} has {key} {brief(values[0], 300)} in one part and {brief(value, 300)} in another. "
+                "Read both parts with the same options."
+            )
+
+
+def _common_vocab(name: str, given: list[Vocab | None]) -> Vocab | None:
+    if all(vocab == given[0] for vocab in given):
+        return given[0]
+    vocabs = [vocab for vocab in given if vocab is not None]
+    if len(vocabs) < len(given):
         raise ValueError(f"Column {name!r} has a vocabulary in one part and none in another. Give both one `vocab=`.")
+    first = vocabs[0]
     if len({(vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}) > 1 or first.kind == "huggingface":
         raise ValueError(f"Column {name!r} has another tokenizer in each part. Read both with one `vocab=`.")
     if first.kind == "label":
@@ -63,89 +70,92 @@ def _common_vocab(name: str, vocabs: list[Any]) -> Vocab | None:
     return first.of_words(pa.concat_arrays([vocab.words for vocab in vocabs]).unique())[0]
 
 
-def _common_type(name: str, kinds: list[pa.DataType], ragged: bool) -> pa.DataType:
-    sequence = any(map(pa.types.is_large_list, kinds))
-    steps = [kind.value_type if pa.types.is_large_list(kind) else kind for kind in kinds]
-    steps = [step for step in steps if not pa.types.is_null(step)] or [pa.null()]
-    if len(set(steps)) == 1:
-        return pa.large_list(steps[0]) if sequence else steps[0]
-    if ragged:
+def _common_type(name: str, types: list[pa.DataType], ragged: bool) -> pa.DataType:
+    steps = [each.value_type if pa.types.is_large_list(each) else each for each in types]
+    steps = list({step: None for step in steps if not pa.types.is_null(step)}) or [pa.null()]
+    if len(steps) > 1 and ragged:
         leaves = [step.value_type if arrays.is_list(step) else step for step in steps]
-        return pa.large_list(pa.large_list(_common_type(name, list(dict.fromkeys(leaves)), False)))
-    _, shapes, dtypes = zip(*map(arrays.describe, steps))
-    if all(dtype is not None for dtype in dtypes) and not any(map(pa.types.is_large_list, steps)):
+        return pa.large_list(pa.large_list(_common_type(name, leaves, False)))
+    step = steps[0] if len(steps) == 1 else _common_step(name, steps)
+    return pa.large_list(step) if any(map(pa.types.is_large_list, types)) else step
+
+
+def _common_step(name: str, steps: list[pa.DataType]) -> pa.DataType:
+    is_lists, shapes, dtypes = zip(*map(arrays.describe, steps))
+    if not any(is_lists) and all(dtype is not None for dtype in dtypes):
         for shape in shapes:
             if shape != shapes[0]:
                 raise ValueError(f"Column {name!r}, a later row: {arrays.width_fault(shape, shapes[0])}")
-        step = arrays.from_numpy(np.empty((0, *shapes[0]), arrays.common_dtype(set(dtypes), name))).type
-    else:
-        try:
-            schemas = [pa.schema([(name, step)]) for step in steps]
-            step = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            found = " and ".join(map(str, dict.fromkeys(steps)))
-            raise ValueError(f"Column {name!r} holds both {found}. Give all rows one type.") from None
-    return pa.large_list(step) if sequence else step
+        return arrays.from_numpy(np.empty((0, *shapes[0]), arrays.common_dtype(set(dtypes), name))).type
+    try:
+        return pa.unify_schemas([pa.schema([(name, step)]) for step in steps], promote_options="permissive").types[0]
+    except pa.ArrowException:
+        found = " and ".join(map(str, steps))
+        raise ValueError(f"Column {name!r} holds both {found}. Give all rows one type.") from None
 
 
-def in_form(columns: list[Column], form: Form) -> list[pa.ChunkedArray]:
-    """The underlying data of each column in `form`; not a copy if it has that form already."""
-    others = {id(c.vocab): c.vocab for c in columns if c.vocab and form.vocab and c.vocab != form.vocab}
-    new_ids = dict(zip(others, _renumbered(list(others.values()), form.vocab))) if others and form.vocab else {}
-
-    def converted(column: Column) -> pa.ChunkedArray:
-        ids = new_ids.get(id(column.vocab))
-        if ids is None and column.data.type == form.type:
-            return column.data
-        return pa.chunked_array([_convert(chunk, form.type, ids) for chunk in column.data.chunks], form.type)
-
-    return list(map(converted, columns))
+def converted(columns: Sequence[Column], model: Column) -> Iterator[pa.ChunkedArray]:
+    """The data of each column with the type and ids of `model`. It is no copy if it has them already."""
+    final = model.stated.vocab
+    vocabs = [column.stated.vocab for column in columns]
+    others = {id(vocab): vocab for vocab in vocabs if vocab and final and vocab != final}
+    new_ids = dict(zip(others, _renumbered(list(others.values()), final))) if others and final else {}
+    for column, vocab in zip(columns, vocabs):
+        data, ids = column.arrow(), new_ids.get(id(vocab))
+        if ids is None and column.type == model.type:
+            yield data
+        else:
+            yield pa.chunked_array([_convert(chunk, model.type, ids) for chunk in data.chunks], model.type)
 
 
 def _renumbered(vocabs: list[Vocab], into: Vocab) -> Iterator[np.ndarray]:
     """For each vocabulary, the new id of each old one. One look-up serves all, since its table is costly."""
     found = arrays.to_numpy(pc.index_in(pa.concat_arrays([vocab.words for vocab in vocabs]), into.words))
     for vocab, start in zip(vocabs, arrays.starts_of([len(vocab.words) for vocab in vocabs])):
-        ids, count = np.arange(len(vocab)).astype(into.dtype), len(vocab.words)
+        ids = np.arange(len(vocab)).astype(into.dtype)
+        count = len(vocab.words)
         ids[vocab.first_id :][:count] = found[start : start + count] + into.first_id
         if vocab.unk_id is not None:
             ids[vocab.unk_id] = into.unk_id
         yield ids
 
 
-def _convert(array: pa.Array, kind: pa.DataType, ids: np.ndarray | None) -> pa.Array:
-    if not pa.types.is_large_list(kind):
-        return array.cast(kind) if ids is None else arrays.from_numpy(ids).take(array)
-    if pa.types.is_large_list(array.type):
-        steps, offsets = arrays.steps_of(array)
-    elif pa.types.is_fixed_size_list(array.type):
+def _convert(array: pa.Array, type: pa.DataType, ids: np.ndarray | None) -> pa.Array:
+    if not pa.types.is_large_list(type):
+        if ids is None:
+            return array.cast(type)
+        if type == pa.int64() and not array.null_count:  # These are labels, among which -100 stands for none.
+            old = arrays.to_numpy(array).astype(np.int64)
+            return arrays.from_numpy(np.where(old == IGNORE, old, ids.take(old, mode="clip")))
+        return arrays.from_numpy(ids).take(array)
+    steps, offsets = arrays.as_steps(array)
+    if pa.types.is_fixed_size_list(array.type):
         steps, offsets = array.flatten(), np.arange(len(array) + 1) * array.type.list_size
-    else:  # one value becomes a sequence of one, and a missing one an empty sequence
-        steps, offsets = array.drop_null(), arrays.starts_of(arrays.to_numpy(array.is_valid()))
     if not len(steps):
-        _, shape, dtype = arrays.describe(kind)
-        empty = pa.nulls(0, kind.value_type) if dtype is None else np.empty((0, *shape), dtype)
-        return arrays.sequences(empty, offsets)
-    return arrays.sequences(_convert(steps, kind.value_type, ids), offsets)
+        _, shape, dtype = arrays.describe(type)
+        return arrays.sequences(
+            pa.nulls(0, type.value_type) if dtype is None else np.empty((0, *shape), dtype), offsets
+        )
+    return arrays.sequences(_convert(steps, type.value_type, ids), offsets)
 
 
-def empty_form(like: Form) -> Form:
-    return like._replace(type=arrays.UNTYPED)
-
-
-def or_empty(column: Column | None, like: Form, count: int) -> Column:
+def or_empty(column: Column | None, like: Column, count: int) -> Column:
     """`column`, or in its place `count` empty sequences."""
-    return Column(pa.chunked_array([arrays.empty_rows(count)]), like.vocab, like.settings) if column is None else column
+    return ArrowColumn(arrays.empty_rows(count), like.stated) if column is None else column
 
 
-def join(name: str, parts: list[Column]) -> Column:
-    """The rows of all `parts`, one after the other."""
-    form = common_form(name, [Form.of(part) for part in parts])
-    datas = in_form(parts, form)
-    chunks = [chunk for data in datas for chunk in data.chunks]
-    column = Column(pa.chunked_array(chunks, form.type), form.vocab, form.settings)
-    if all(part.rows is None for part in parts):
-        return column
-    firsts = arrays.starts_of([len(data) for data in datas])
-    rows = [np.arange(len(part)) if part.rows is None else part.rows for part in parts]
-    return column.view(np.concatenate([some + first for some, first in zip(rows, firsts)]))
+def join(name: str, parts: Sequence[Column]) -> Column:
+    """The rows of all `parts`, one after the other. Views stay views, and those of one column share it."""
+    model = model_of(name, parts)
+    parts = [
+        part if isinstance(base_of(part), ArrowColumn) else ArrowColumn(part.arrow(), part.stated) for part in parts
+    ]
+    keys = [(id(base_of(part)), id(part.stated.vocab)) for part in parts]
+    bases = {key: base_of(part).with_field(part.stated) for key, part in dict(zip(keys, parts)).items()}
+    chunks = [chunk for data in converted(list(bases.values()), model) for chunk in data.chunks]
+    joined = ArrowColumn(pa.chunked_array(chunks, model.type), model.stated)
+    if len(bases) == len(parts) and not any(isinstance(part, View) for part in parts):
+        return joined
+    firsts = dict(zip(bases, arrays.starts_of([len(base) for base in bases.values()])))
+    rows = [part.rows if isinstance(part, View) else np.arange(len(part)) for part in parts]
+    return View(joined, np.concatenate([some + firsts[key] for some, key in zip(rows, keys)]), model.stated)

@@ -31,7 +31,8 @@ def count_distinct(column: Column) -> int:
 
 def _hashes(column: Column) -> np.ndarray:
     hashes = np.empty(len(column), np.uint64)
-    _hash_rows(column.addresses, column.lengths, column.step_bytes, hashes)
+    for part, (addresses, lengths, _, _owner) in column.scan():
+        _hash_rows(addresses, lengths, column.step_bytes, hashes[part])
     return hashes
 
 
@@ -67,25 +68,25 @@ def split_rows(
         what = "rows" if groups is None else "groups"
         raise ValueError(f"Cannot split {units} {what} into {len(goals) + 1} parts: one would be empty.")
     if groups is not None and strata is not None:  # a group counts towards the class of one of its rows
-        strata, by_row = np.empty(units, strata.dtype), strata
+        by_row = strata
+        strata = np.empty(units, strata.dtype)
         strata[groups] = by_row
     rng = np.random.default_rng(seed)
     # A large group that straddles a cut spoils the fractions, so draw again until none does.
     near = 0.5 if sizes is None else max(np.median(sizes) / 2, count / 1000)
-    best = None
+    least_miss = np.inf
     for _ in range(_TRIES):
         order = rng.permutation(units)
         order = order if strata is None else _interleave(order, strata, sizes)
         totals = np.arange(units + 1) if sizes is None else arrays.starts_of(sizes[order])
         cuts = _cuts(totals, goals)
         miss = np.abs(totals[cuts] - goals).max(initial=0)
-        if best is None or miss < best[0]:
-            best = miss, order, cuts
+        if miss < least_miss:
+            least_miss, best = miss, np.split(order, cuts)
         if miss <= near:
             break
-    _, order, cuts = best  # type: ignore[misc]
     parts = np.zeros(units, np.min_scalar_type(len(goals)))
-    for part, chosen in enumerate(np.split(order, cuts)[1:], 1):
+    for part, chosen in enumerate(best[1:], 1):
         parts[chosen] = part
     parts = parts if groups is None else parts[groups]
     return [np.flatnonzero(parts == part) for part in range(len(goals) + 1)]
@@ -99,9 +100,20 @@ def _interleave(order: np.ndarray, strata: np.ndarray, sizes: np.ndarray | None)
     weights = np.ones(len(order)) if sizes is None else sizes[order[by_class]]
     totals = np.bincount(classes, weights)
     before = np.cumsum(totals) - totals
+    phases = _phases(np.bincount(classes), by_class)
     progress = np.empty(len(order))
-    progress[by_class] = (np.cumsum(weights) - weights / 2 - before[classes]) / totals[classes]
+    progress[by_class] = (np.cumsum(weights) - weights * phases[classes] - before[classes]) / totals[classes]
     return order[np.argsort(progress, kind="stable")]
+
+
+def _phases(counts: np.ndarray, by_class: np.ndarray) -> np.ndarray:
+    """Numbers spread evenly from 0 to 1 over the classes of each size, so that those do not all round the same way."""
+    first_places = by_class[np.minimum(arrays.starts_of(counts)[:-1], len(by_class) - 1)]  # These are random.
+    by_size = np.lexsort((first_places, counts))
+    _, firsts, peers = np.unique(counts[by_size], return_index=True, return_counts=True)
+    phases = np.empty(len(counts))
+    phases[by_size] = (np.arange(len(counts)) - np.repeat(firsts, peers) + 0.5) / np.repeat(peers, peers)
+    return phases
 
 
 def _cuts(totals: np.ndarray, goals: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A Hugging Face tokenizer, with the same few calls before and after version 1.0 of `tokenizers`."""
 
+from collections.abc import Iterable
+
 from lengthwise.base.checks import optional
 
 
@@ -29,3 +31,11 @@ class Subwords:
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
+
+    def ends(self, tokens: Iterable[object]) -> tuple[list[int], list[int]]:
+        """The special tokens before and after a text, as the encoding of one word among `tokens` shows them."""
+        word = next((token for token in map(str, tokens) if token.isalpha()), "a")
+        bare = self.encode([word])[0]
+        whole = self._encode_batch([word], add_special_tokens=True)[0].ids
+        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
+        return whole[:start], whole[start + len(bare) :]

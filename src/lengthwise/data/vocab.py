@@ -6,20 +6,24 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lengthwise.base.aliases import Json, PathLike
 from lengthwise.base.checks import brief, one_of
 from lengthwise.data import arrays
 from lengthwise.data.subwords import Subwords
 
+IGNORE = -100  # Losses skip this target.
 SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
-_SAVED = ("kind", "tokens", "normalize", "pad_id", "bos_id", "eos_id", "unk_id", "tokenizer_json")
+Token = str | int
+VocabKind = Literal["char", "byte", "token", "huggingface", "label"]
+Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
+_RULES = ("kind", "normalize", "pad_id", "bos_id", "eos_id", "unk_id")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,23 +35,27 @@ class Vocab:
     ([5, 3, 4], 'cab')
     """
 
-    kind: Literal["char", "byte", "token", "huggingface", "label"]
-    entries: Any = ()  # the tokens, as a tuple or, since many Python strings are slow to make, as an Arrow array
-    normalize: Any = None  # the Unicode form that text gets before it is encoded
+    kind: VocabKind
+    entries: (
+        tuple[Token, ...] | pa.Array
+    ) = ()  # The tokens. Many are kept in Arrow, as Python strings are slow to make.
+    normalize: Form | None = None  # Text is brought to this Unicode form before it is encoded.
     pad_id: int | None = None
     bos_id: int | None = None
     eos_id: int | None = None
     unk_id: int | None = None
     tokenizer_json: str | None = None
-    # A user's function is code, so it is never stored.
-    split: Callable[[str], Sequence[str]] | None = None
+    saved_ends: tuple[list[int], list[int]] | None = None  # With these, `ends` needs no tokenizer.
+    split: Callable[[str], Sequence[str]] | None = None  # A user's function is code, so it is never stored.
 
     def __post_init__(self) -> None:
-        one_of("A vocabulary's kind", self.kind, ("char", "byte", "token", "huggingface", "label"))
-        one_of("normalize", self.normalize, ("NFC", "NFD", "NFKC", "NFKD", None))
+        one_of("A vocabulary's kind", self.kind, get_args(VocabKind))
+        one_of("normalize", self.normalize, (*get_args(Form), None))
 
     @classmethod
-    def build(cls, kind: Any, tokens: Iterable[Any], normalize: Any = "NFC", unknown: bool = False) -> "Vocab":
+    def build(
+        cls, kind: VocabKind, tokens: Iterable[Token], normalize: Form | None = "NFC", unknown: bool = False
+    ) -> "Vocab":
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
         if kind != "label":
             empty = cls(kind, SPECIALS[: 3 + unknown], normalize, 0, 1, 2, 3 if unknown else None)
@@ -60,14 +68,15 @@ class Vocab:
 
     def of_words(self, words: pa.Array) -> tuple["Vocab", np.ndarray]:
         """A vocabulary like this one, but of these distinct strings, sorted; and the id of each."""
-        order, empty = pc.sort_indices(words), self.build(self.kind, (), self.normalize, self.unk_id is not None)
+        order = pc.sort_indices(words)
+        empty = self.build(self.kind, (), self.normalize, self.unk_id is not None)
         ids = np.empty(len(words), np.int64)
         ids[arrays.to_numpy(order)] = np.arange(len(words)) + len(empty)
-        entries = pa.concat_arrays([arrays.strings(empty.entries), words.take(order)])
+        entries = pa.concat_arrays([arrays.strings(list(map(str, empty.tokens))), words.take(order)])
         return replace(empty, entries=entries, split=self.split), ids
 
     @cached_property
-    def tokens(self) -> tuple[Any, ...]:
+    def tokens(self) -> tuple[Token, ...]:
         """By id, the special ones first."""
         return tuple(self.entries.to_pylist() if isinstance(self.entries, pa.Array) else self.entries)
 
@@ -79,7 +88,8 @@ class Vocab:
 
     @property
     def _ordinary(self) -> slice:
-        return slice(self.first_id, self.unk_id if (self.unk_id or 0) > 3 else len(self))
+        unknown_is_last = self.unk_id is not None and self.unk_id > 3
+        return slice(self.first_id, len(self) - unknown_is_last)
 
     @property
     def first_id(self) -> int:
@@ -91,10 +101,10 @@ class Vocab:
         """The type in which ids are stored."""
         if self.kind == "label":
             return np.dtype(np.int64)
-        return np.dtype(np.uint8 if len(self) <= 1 << 8 else np.uint16 if len(self) <= 1 << 16 else np.int32)
+        return np.min_scalar_type(len(self) - 1) if len(self) <= 1 << 16 else np.dtype(np.int32)
 
     @cached_property
-    def ids(self) -> dict[Any, int]:
+    def ids(self) -> dict[Token, int]:
         return dict(zip(self.tokens[self._ordinary], range(self.first_id, len(self))))
 
     @cached_property
@@ -102,14 +112,21 @@ class Vocab:
         """The Hugging Face tokenizer, for a vocabulary of that kind."""
         return Subwords(self.tokenizer_json or "")
 
+    @cached_property
+    def ends(self) -> tuple[list[int], list[int]]:
+        """The special ids that a Hugging Face tokenizer puts before and after a text."""
+        if self.kind != "huggingface":
+            return [], []
+        return self.saved_ends or self.subwords.ends(self.tokens)
+
     def __len__(self) -> int:
         return len(self.entries)
 
     def __repr__(self) -> str:
         return f"Vocab({self.kind}, {len(self):,} ids)"
 
-    def _rules(self) -> tuple[Any, ...]:
-        return len(self), *(getattr(self, name) for name in _SAVED if name != "tokens")
+    def _rules(self) -> tuple[object, ...]:
+        return len(self), *(getattr(self, name) for name in _RULES)
 
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, Vocab):
@@ -119,8 +136,8 @@ class Vocab:
     def __hash__(self) -> int:
         return hash(self._rules())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Vocab, tuple(self.entries if name == "tokens" else getattr(self, name) for name in _SAVED)
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in (*_RULES, "entries", "tokenizer_json", "saved_ends")}
 
     def encode(self, text: Any) -> Any:
         """The int64 ids of a text (or of a list of tokens), with no BOS or EOS. For a label, its id."""
@@ -141,7 +158,7 @@ class Vocab:
         except KeyError:
             return np.array([self._id(token) for token in text], np.int64)
 
-    def _id(self, token: Any) -> int:
+    def _id(self, token: Token) -> int:
         id = self.ids.get(token, self.unk_id)
         if id is None:
             raise ValueError(f"{brief(token)} is not in the vocabulary.")
@@ -153,9 +170,12 @@ class Vocab:
         A batch gives a list of texts. Label ids give labels, and the tokens of a function are joined by spaces.
         Jamo and accents that NFD took apart are put together again.
         """
-        ids = ids.tolist() if hasattr(ids, "tolist") else np.asarray(ids).tolist()
+        try:
+            ids = ids.tolist()  # NumPy cannot take a tensor that is on a GPU.
+        except AttributeError:
+            ids = np.asarray(ids).tolist()
         if not isinstance(ids, list):
-            return self.decode([ids])[0] if self.kind == "label" else self.decode([ids])
+            return next(iter(self.decode([ids])), None) if self.kind == "label" else self.decode([ids])
         if ids and isinstance(ids[0], list):
             return [self.decode(row) for row in ids]
         try:
@@ -168,17 +188,19 @@ class Vocab:
             text = "".join(pieces).encode("latin-1").decode(errors="replace")
         elif self.kind == "huggingface":
             return self.subwords.decode([id for id in ids if id >= 0 and id not in self._silent])
+        elif self.kind == "label":
+            return [piece for piece in pieces if piece is not None]
         else:
-            return list(pieces) if self.kind == "label" else " ".join(filter(None, pieces))
+            return " ".join(filter(None, pieces))
         return unicodedata.normalize("NFC", text) if self.normalize in ("NFD", "NFKD") else text
 
     @cached_property
     def _silent(self) -> set[int]:
-        return set() if self.kind == "label" else {-100, self.pad_id, self.bos_id, self.eos_id} - {None}  # type: ignore[return-value]
+        return {IGNORE, *(id for id in (self.pad_id, self.bos_id, self.eos_id) if id is not None)}
 
     @cached_property
     def _pieces(self) -> dict[int, Any]:
-        return dict(enumerate(self.tokens)) | dict.fromkeys(self._silent, "")
+        return dict(enumerate(self.tokens)) | dict.fromkeys(self._silent, None if self.kind == "label" else "")
 
     def with_unknown(self) -> "Vocab":
         """This vocabulary with an id for every token that it lacks. The other ids stay as they are."""
@@ -186,20 +208,21 @@ class Vocab:
             return self
         return replace(self, entries=(*self.tokens, SPECIALS[3]), unk_id=len(self))
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SAVED} | {"tokens": list(self.tokens)}
+    def to_json(self) -> dict[str, Json]:
+        rules = {name: getattr(self, name) for name in _RULES}
+        return rules | {"tokens": list(self.tokens), "tokenizer_json": self.tokenizer_json, "ends": self.saved_ends}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Vocab":
-        vocab = cls(*(saved[name] for name in _SAVED))
-        return replace(vocab, entries=vocab.tokens)
+    def from_json(cls, saved: Json) -> "Vocab":
+        rules = {name: saved[name] for name in (*_RULES, "tokenizer_json")}
+        return cls(**rules, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"))
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the vocabulary as JSON. Readers take the path as `vocab`."""
         Path(path).write_text(json.dumps(self.to_json()), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Vocab":
+    def load(cls, path: PathLike) -> "Vocab":
         try:
             return cls.from_json(json.loads(Path(path).read_bytes()))
         except (ValueError, KeyError, TypeError) as error:

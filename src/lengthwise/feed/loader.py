@@ -1,28 +1,34 @@
 """The loader."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, Literal
+from dataclasses import asdict
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from lengthwise.base.checks import brief, whole
-from lengthwise.batch.base import Batch, Layout
+from lengthwise.base.aliases import Batch, Foreign, Json, Names
+from lengthwise.base.checks import as_list, brief, whole
+from lengthwise.batch.layout import Layout
 from lengthwise.batch.padded import Padded
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-from lengthwise.feed.maker import Maker, Transform
+from lengthwise.feed.builder import BatchBuilder, Transform
+from lengthwise.feed.epochs import Epochs, checksum
 from lengthwise.feed.outputs import Output, output_for
-from lengthwise.feed.planned import Planned, checksum
 from lengthwise.feed.prefetch import Prefetch
 from lengthwise.feed.read_ahead import ReadAhead
 from lengthwise.feed.tf_data import tf_dataset
-from lengthwise.feed.weights import item_weights
+from lengthwise.feed.weights import Balance, item_weights
 from lengthwise.plan.measures import Report, measure, used
+from lengthwise.plan.orders import START, STOP
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Order
 
 
-class Loader(Planned):
+class Loader(Epochs):
     """Batches of a dataset, as dicts. Each pass is the next epoch, and holds every item once over all ranks.
 
     `batch_size` alone gives that many rows, shuffled. `max_tokens` caps rows x longest row, and groups rows
@@ -39,7 +45,7 @@ class Loader(Planned):
     def __init__(
         self,
         dataset: Dataset,
-        layout: Layout = Padded(),  # noqa: B008 (it is frozen)
+        layout: Layout = Padded(),  # noqa: B008 (It is frozen.)
         *,
         batch_size: int | None = None,
         max_tokens: int | None = None,
@@ -49,12 +55,12 @@ class Loader(Planned):
         drop_last: bool = False,
         max_shapes: int | None = None,
         pad_to_multiple: int | None = None,
-        weights: Any = None,
+        weights: Balance | ArrayLike | None = None,
         epoch_size: int | None = None,
-        keep: str | Sequence[str] | None = None,
+        keep: Names | None = None,
         transform: Transform | Sequence[Transform] | None = None,
         output: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
-        device: Any = None,
+        device: str | int | Foreign | None = None,
         threads: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -63,52 +69,60 @@ class Loader(Planned):
             raise TypeError(f"Give a lengthwise Dataset, not {brief(dataset)}. `from_rows` and `from_arrow` make one.")
         if not isinstance(layout, Layout):
             raise TypeError(f"The layout must be one such as Padded() or NextToken('text'), not {brief(layout)}")
-        self._options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.dataset, self.layout = dataset, layout
-        self._filler = filler = layout.bind(dataset)
+        self._options: dict[str, object] = {"order": order, "seed": seed, "drop_last": drop_last, "keep": keep}
+        self._options |= {"weights": weights, "epoch_size": epoch_size, "transform": transform, "output": output}
+        self._options |= {"device": device, "threads": threads, "rank": rank, "world_size": world_size}
+        self._gather = gather = layout.bind(dataset)
+        for name in as_list(keep):
+            gather.keep(name)
         budget = Budget(
             batch_size=batch_size,
             max_tokens=max_tokens,
             max_attention=max_attention,
-            max_lattice=filler.max_lattice,
+            max_lattice=gather.max_lattice,
             pad_to_multiple=pad_to_multiple,
             max_shapes=max_shapes,
         )
-        for option, reason in filler.refuses.items():
+        for option, reason in gather.refuses.items():
             if getattr(budget, option) is not None:
                 raise ValueError(f"{type(layout).__name__} cannot take {option}: {reason}.")
-        planner = Planner(
-            filler.items, budget, order, seed, drop_last, item_weights(weights, dataset, filler), epoch_size
-        )
-        self._maker = Maker(dataset, filler, planner, keep, transform, getattr(layout, "dtype", None))
+        planner = Planner(gather.items, budget, order, seed, drop_last, item_weights(weights, gather), epoch_size)
+        self._builder = BatchBuilder(gather, planner, transform)
         self._output = output_for(output, device)
         self._prefetch = Prefetch(None if threads is None else whole("threads", threads, 0), self._output.ahead)
-        self._read_ahead = ReadAhead(filler, planner.windows)
-        self._averages: dict[int, tuple[float, float]] = {}
-        super().__init__(planner, rank, world_size)
+        self._read_ahead = ReadAhead(gather, planner.groups)
+        self._targets_per_batch: dict[int, float] = {}  # For each number of ranks, and so is the next.
+        self._rows_per_batch: dict[int, float] = {}
+        super().__init__(planner, rank, world_size, gather.order_version)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._options, self.state_dict()  # addresses, plans and streams are made anew
+    def __getstate__(self) -> tuple[dict[str, Foreign], dict[str, Json]]:
+        """Addresses, plans and streams stay in one process, so a loader pickles as its options and its state."""
+        budget = asdict(self._planner.budget)
+        del budget["max_lattice"]
+        return {"dataset": self.dataset, "layout": self.layout, **budget, **self._options}, self.state_dict()
 
-    def __setstate__(self, saved: tuple[Any, ...]) -> None:
-        Loader.__init__(self, **saved[0])
-        self.load_state_dict(saved[1])
+    def __setstate__(self, saved: tuple[dict[str, Foreign], dict[str, Json]]) -> None:
+        options, state = saved
+        Loader.__init__(self, **options)
+        self.load_state_dict(state)
 
     def __iter__(self) -> Iterator[Batch]:
         return self._pass(self._output)
 
     def _pass(self, output: Output) -> Iterator[Batch]:
-        """A generator, so that `iter` changes nothing: the epoch is picked at the first `next`."""
+        """A generator, so that `iter` changes nothing: the epoch and the device are picked at the first `next`."""
         rank, ranks = self._ranks()
-        epoch, batches, counter = self._cursor.begin(ranks)
+        batches, progress = self._cursor.begin(ranks)
         batches = batches._replace(table=batches.table[:, rank])
-        make, send, receive = self._maker.of_epoch(epoch, batches, output.empty), output.send, output.receive
-        rows = self._read_ahead.rows(batches)
-        made = self._prefetch(lambda row: send(make(row)), rows)
-        with closing(rows), closing(made):
+        output = output.for_pass()
+        build = self._builder.of_epoch(progress.start.epoch, batches, output.memory)
+        send, receive = output.send, output.receive
+        make = build if send is None else lambda row: send(build(row))
+        with self._read_ahead.rows(batches) as rows, closing(self._prefetch(make, rows)) as made:
             for sent in made:
                 batch = receive(sent)
-                next(counter)
+                progress.done += 1
                 yield batch
 
     def endless(self) -> Iterator[Batch]:
@@ -116,39 +130,58 @@ class Loader(Planned):
         while True:
             yield from self
 
-    def to_tf_dataset(self, select: Callable[[Batch], Any] | None = None) -> Any:
+    def to_tf_dataset(self, select: Callable[[Batch], object] | None = None) -> Foreign:
         """A `tf.data.Dataset`, each pass of which is the next epoch. `select` picks, say, (inputs, labels)."""
         sample = self._cursor.plan(self.epoch, self._ranks()[1])
-        return tf_dataset(lambda: self._pass(Output()), self._maker, sample, len(self), select)
-
-    def _average(self, which: int) -> float:
-        ranks = self._ranks()[1]
-        if ranks not in self._averages:
-            batches = self._cursor.plan(0, ranks)
-            table, items = batches.table.reshape(-1, 4), used(batches)
-            targets = np.broadcast_to(self._filler.targets(items), len(items)).sum(dtype=np.int64)
-            self._averages[ranks] = float((table[:, 1] - table[:, 0]).mean()), int(targets) / len(table)
-        return self._averages[ranks][which]
+        return tf_dataset(lambda: self._pass(Output()), self._builder, sample, len(self), select)
 
     @property
     def rows_per_batch(self) -> float:
         """The epoch's average, filler aside. Divide a loss that is summed over rows by it."""
-        return self._average(0)
+        ranks = self._ranks()[1]
+        if ranks not in self._rows_per_batch:
+            table = self._cursor.plan(0, ranks).table
+            self._rows_per_batch[ranks] = float((table[..., STOP] - table[..., START]).mean())
+        return self._rows_per_batch[ranks]
 
     @property
     def targets_per_batch(self) -> float:
         """The epoch's average. Divide a summed loss by it, so that every target weighs the same."""
-        return self._average(1)
+        ranks = self._ranks()[1]
+        if ranks not in self._targets_per_batch:
+            batches = self._cursor.plan(0, ranks)
+            targets, items = np.broadcast_to(self._gather.targets, self._gather.items.count), used(batches)
+            draws = self._planner.draws
+            if draws.mixed:  # One epoch's draw may be far from the expected value.
+                total = float(np.average(targets, weights=draws.weights)) * len(items)
+            else:
+                total = int(targets[items].sum(dtype=np.int64))
+            if not total:
+                raise ValueError(
+                    "These batches hold no targets, so there is no loss to divide. Check labels and masks."
+                )
+            self._targets_per_batch[ranks] = total / (len(batches.table) * ranks)
+        return self._targets_per_batch[ranks]
 
     def report(self) -> Report:
         """Padding, budget fill, repeats and more, from the plans of two epochs. No values are read."""
-        left_out = self.dataset.left_out | {reason: int(n) for reason, n in self._filler.left_out.items() if n}
-        return measure(self._planner, self._ranks()[1], list(self._maker.padded.values()), left_out)
+        left_out = self.dataset.left_out | {reason: int(n) for reason, n in self._gather.left_out.items() if n}
+        return measure(self._planner, self._ranks()[1], [key.row_lengths for key in self._gather.padded], left_out)
 
-    def _identify(self) -> dict[str, Any]:
-        columns = self._filler.columns
+    def _identities(self) -> list[dict[str, str]]:
+        columns = list(dict.fromkeys(key.column for key in self._gather.keys))
         # The start of a few rows tells apart datasets that have the same lengths.
         some = np.unique(np.linspace(0, len(self.dataset) - 1, 16).astype(np.int64))
-        values = [column.head(row, 64) for column in columns for row in some]
-        dataset = f"{len(self.dataset)} rows, {checksum(*(column.lengths for column in columns), *values)}"
-        return {"dataset": dataset, "layout": repr(self.layout)}
+        heads = [_heads(column, some) for column in columns]
+        # A state of version 1 may lack the last column, the labels, which fewer layouts read then.
+        sums = [checksum(*(each.lengths for each in columns[:stop]), *heads[:stop]) for stop in (None, -1)]
+        has_labels = len(columns) > 1 and bool(columns[0].field.targets)
+        found = [{"dataset": f"{len(self.dataset)} rows, {each}", "layout": repr(self.layout)} for each in sums]
+        return found if has_labels else found[:1]
+
+
+def _heads(column: Column, rows: np.ndarray) -> np.ndarray:
+    """The first bytes of some rows."""
+    addresses, lengths, _, _owner = column.fetch(rows)
+    sizes = np.minimum(lengths * column.step_bytes, 64)
+    return np.frombuffer(b"".join(map(ctypes.string_at, addresses.tolist(), sizes.tolist())), np.uint8)

@@ -2,25 +2,24 @@
 
 import math
 import weakref
-from typing import Any
 
 import numpy as np
 
 ALIGNMENT = 64  # JAX and TensorFlow share only memory that is aligned so
-POOLED_BYTES = 1 << 18  # from about here on, the allocator hands out fresh pages, and faulting them in is slow
+POOLED_VALUES = 1 << 15  # From about here on, the allocator hands out fresh pages, and faulting them in is slow
 _SPARE = 16
 
 
 class Pool:
     def __init__(self) -> None:
         self._free: list[tuple[int, memoryview]] = []
-        self._lent: dict[int, tuple[Any, tuple[int, memoryview]]] = {}
+        self._lent: dict[int, tuple[object, tuple[int, memoryview]]] = {}
 
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         count = math.prod(shape)
-        if count < POOLED_BYTES // 8:
+        if count < POOLED_VALUES:
             return np.empty(shape, dtype)
-        buffer = self._take(count * np.dtype(dtype).itemsize)
+        buffer = self._take(count * dtype.itemsize)
         # Every view of the result, and every tensor made from one, keeps `owner` alive.
         owner = np.frombuffer(buffer[1], dtype, count)
         watch = weakref.ref(owner, self._give_back)
@@ -40,7 +39,7 @@ class Pool:
         self._free[:0] = passed[:_SPARE][::-1]
         return buffer
 
-    def _give_back(self, watch: Any) -> None:
+    def _give_back(self, watch: object) -> None:
         buffer = self._lent.pop(id(watch))[1]
         if len(self._free) < 2 * _SPARE:
             self._free.append(buffer)

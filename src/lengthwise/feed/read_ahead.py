@@ -2,20 +2,23 @@
 
 import ctypes
 import mmap
+import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import cache
 from threading import Event
-from typing import Any
 
 import numpy as np
 
-from lengthwise.base.threads import on_threads
-from lengthwise.batch.base import Filler
-from lengthwise.data.column import Column
-from lengthwise.feed.planned import as_lists
-from lengthwise.plan.draws import window_edges
+from lengthwise.base.threads import check_not_forked, on_threads
+from lengthwise.batch.gather import Gather
+from lengthwise.batch.key import Key
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.column import base_of
+from lengthwise.feed.epochs import as_lists
+from lengthwise.plan.blocks import group_edges
 from lengthwise.plan.measures import used
 from lengthwise.plan.orders import START, STOP, Batches
 
@@ -32,23 +35,33 @@ _PROBES = 16
 class ReadAhead:
     """While the batches of one stretch of an epoch are used, a thread fetches the next stretch."""
 
-    def __init__(self, filler: Filler, windows: int) -> None:
-        self._filler, self._windows, items = filler, windows, filler.items
-        self._columns = [each for each in filler.columns if each.data.nbytes > _SMALL_BYTES and sys.platform != "win32"]
-        item_bytes = np.mean(items.pack or items.lengths) * items.step_bytes if self._columns else 0
-        self._stretch_items = min(_STRETCH_BYTES / max(item_bytes, 1), _STRETCH_ITEMS)
+    def __init__(self, gather: Gather, groups: int) -> None:
+        self._gather, self._groups = gather, groups
+        first_keys = {key.column: key for key in reversed(gather.keys)}
+        self._mapped = [
+            (key, stored)
+            for key in first_keys.values()
+            if isinstance(stored := base_of(key.column), ArrowColumn) and stored.data.nbytes > _SMALL_BYTES
+        ]
 
-    def rows(self, batches: Batches) -> Generator[list[int], None, None]:
+    @contextmanager
+    def rows(self, batches: Batches) -> Iterator[Iterator[list[int]]]:
         """Those of one rank's table."""
-        return self._fetching(batches) if self._columns and len(batches.table) else as_lists(batches.table)
+        if self._mapped and len(batches.table) and sys.platform != "win32":
+            with closing(self._fetching(batches)) as rows:
+                yield rows
+        else:
+            yield as_lists(batches.table)
 
     def _fetching(self, batches: Batches) -> Generator[list[int], None, None]:
-        filler, table, stopped = self._filler, batches.table, Event()
-        items = int((table[:, STOP] - table[:, START]).sum())
-        # Under `Blocks`, only the rows of a whole window lie side by side.
-        edges = window_edges(len(table), self._windows if self._windows > 1 else int(items / self._stretch_items) + 1)
-        stretches = [batches._replace(table=part) for part in np.split(table, edges[1:-1])]
-        pagers = [_Pager(filler, column, stopped) for column in self._columns]
+        table, items = batches.table, self._gather.items
+        count = self._groups  # Under `Blocks`, only the rows of a whole group lie side by side.
+        if count == 1:
+            item_bytes = max(np.mean(items.width or items.lengths) * items.step_bytes, 1)
+            count += int((table[:, STOP] - table[:, START]).sum() / min(_STRETCH_BYTES / item_bytes, _STRETCH_ITEMS))
+        stretches = [batches._replace(table=part) for part in np.split(table, group_edges(len(table), count)[1:-1])]
+        stopped, process = Event(), os.getpid()
+        pagers = [_Pager(self._gather, key, stored, stopped) for key, stored in self._mapped]
 
         def request(stretch: Batches) -> list[Future[None]]:
             return [reader.submit(pager.fetch, stretch) for pager in pagers if pager.lacks(stretch)]
@@ -60,6 +73,7 @@ class ReadAhead:
                     # Batches need not wait for their stretch: they fault in what is not there yet.
                     current, fetching = fetching, request(following) if following else []
                     yield from as_lists(stretch.table)
+                    check_not_forked(process)
                     for each in current:
                         each.result()
             finally:
@@ -69,13 +83,20 @@ class ReadAhead:
 class _Pager:
     """Brings the pages of one column into memory."""
 
-    def __init__(self, filler: Filler, column: Column, stopped: Event) -> None:
-        self._filler, self._column, self._stopped = filler, column, stopped
-        self._huge: bool | None = None  # settled by the first stretch
+    def __init__(self, gather: Gather, key: Key, stored: ArrowColumn, stopped: Event) -> None:
+        self._gather, self._key, self._stored, self._stopped = gather, key, stored, stopped
+        self._huge: bool | None = None  # The first stretch settles this.
 
     def _extents(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        addresses, steps = self._filler.spans(items, self._column)
-        return addresses, addresses + steps.astype(np.int64) * self._column.step_bytes
+        """The addresses between which the items lie. Fetching from a mapped column reads none of its values."""
+        key, step_bytes = self._key, self._stored.step_bytes
+        rows, starts = self._gather.locate(items)
+        addresses, lengths, _, _ = key.column.fetch(rows)
+        if starts is None:
+            return addresses, addresses + lengths * step_bytes
+        firsts = np.clip(starts + key.shift - len(key.before), 0, lengths)
+        stops = np.minimum(firsts + (self._gather.items.width or 0), lengths)
+        return addresses + firsts * step_bytes, addresses + stops * step_bytes
 
     def lacks(self, batches: Batches) -> bool:
         some = batches.table[:: len(batches.table) // _PROBES + 1, START]
@@ -106,14 +127,14 @@ class _Pager:
     def _choose_pages(self, starts: np.ndarray, stops: np.ndarray) -> bool:
         """Huge pages cost the system a tenth as much time, which pays if a good part of each is needed."""
         huge = 4 * int((stops - starts).sum()) > sum(stop - start for start, stop in _runs(starts, stops, _HUGE_PAGE))
-        for values, _ in self._column.chunks:
+        for values, _ in self._stored.chunks:
             for advice in (mmap.MADV_RANDOM, mmap.MADV_HUGEPAGE) if huge else (mmap.MADV_NORMAL, mmap.MADV_NOHUGEPAGE):
                 _libc().madvise(values.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE, values.nbytes, advice)
         return huge
 
 
 @cache
-def _libc() -> Any:
+def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None)
     libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
     libc.mincore.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p

@@ -1,16 +1,16 @@
 """The planner alone, for users who keep their own `Dataset` and `DataLoader`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from lengthwise.feed.planned import Planned, as_lists, checksum
+from lengthwise.feed.epochs import Epochs, as_lists, checksum
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Items, Order
 
 
-class BatchSampler(Planned):
+class BatchSampler(Epochs):
     """Lists of row numbers, for `DataLoader(batch_sampler=...)`. The options are those of `Loader`.
 
     `lengths` has one length per row, or two. With `all_ranks`, it yields the batches of all ranks, step by
@@ -22,7 +22,7 @@ class BatchSampler(Planned):
 
     def __init__(
         self,
-        lengths: Any,
+        lengths: ArrayLike,
         *,
         batch_size: int | None = None,
         max_tokens: int | None = None,
@@ -32,7 +32,7 @@ class BatchSampler(Planned):
         order: Order | None = None,
         seed: int = 0,
         drop_last: bool = False,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         epoch_size: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -42,12 +42,15 @@ class BatchSampler(Planned):
         valid = sizes.dtype.kind in "iu" and sizes.ndim and sizes.shape[1:] in ((), (2,))
         if not valid or sizes.min(initial=0) < 0 or sizes.max(initial=0) >= 1 << 30:
             raise ValueError("lengths must be whole numbers from 0 to 2^30, one or two for each row.")
-        first, second, *_ = *(each.astype(np.int32) for each in np.atleast_2d(sizes.T)), None
-        if max_lattice is not None and second is None:
+        first = (sizes if sizes.ndim == 1 else sizes[:, 0]).astype(np.int32)
+        second = None if sizes.ndim == 1 else sizes[:, 1].astype(np.int32)
+        if max_lattice is None:
+            items = Items(len(sizes), first, second)
+        elif second is not None:
+            items = Items(len(sizes), first, second + 1, lattice=True)
+        else:
             raise ValueError("max_lattice needs two lengths for each row: frames and tokens.")
-        lattice = max_lattice is not None
-        items = Items(len(sizes), first, second + 1 if lattice else second, lattice)
-        weights = None if weights is None else np.asarray(weights, np.float64)
+        weights = None if weights is None else np.array(weights, np.float64)
         if weights is not None and weights.shape != (len(sizes),):
             raise ValueError(f"Give one weight for each of the {len(sizes)} rows.")
         budget = Budget(
@@ -61,19 +64,19 @@ class BatchSampler(Planned):
         planner = Planner(items, budget, order, seed, drop_last, weights, epoch_size)
         super().__init__(planner, 0 if all_ranks and world_size else rank, world_size)
 
-    def _identify(self) -> dict[str, Any]:
+    def _identities(self) -> list[dict[str, str]]:
         items = self._planner.items
-        return {"dataset": f"{items.count} rows, {checksum(items.lengths, items.second)}"}
+        return [{"dataset": f"{items.count} rows, {checksum(items.lengths, items.second)}"}]
 
     def __len__(self) -> int:
         return super().__len__() * (self._ranks()[1] if self._all_ranks else 1)
 
     def __iter__(self) -> Iterator[list[int]]:
         rank, ranks = self._ranks()
-        _, (items, table, _), counter = self._cursor.begin(ranks)
+        (items, table, _), progress = self._cursor.begin(ranks)
         share = ranks if self._all_ranks else 1
         mine = table.reshape(-1, 4) if self._all_ranks else table[:, rank]
         for number, (start, stop) in enumerate(as_lists(mine[:, :2]), 1):
             if not number % share:
-                next(counter)
+                progress.done += 1
             yield items[start:stop].tolist()

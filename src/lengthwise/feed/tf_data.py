@@ -1,30 +1,33 @@
 """A loader as a `tf.data.Dataset`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
+from lengthwise.base.aliases import Batch, Foreign
 from lengthwise.base.checks import optional
-from lengthwise.batch.base import Batch, Frame
-from lengthwise.feed.maker import Maker
+from lengthwise.batch.key import BatchShape
+from lengthwise.feed.builder import BatchBuilder
 from lengthwise.plan.orders import Batches
 
 
 def tf_dataset(
-    passes: Callable[[], Iterator[Batch]], maker: Maker, plan: Batches, steps: int, select: Callable[..., Any] | None
-) -> Any:
+    passes: Callable[[], Iterator[Batch]],
+    builder: BatchBuilder,
+    plan: Batches,
+    steps: int,
+    select: Callable[[Batch], object] | None,
+) -> Foreign:
     tf = optional("tensorflow")
-    usual = maker.of_epoch(0, plan, np.empty)(plan.table[0, 0].tolist())
+    usual = builder.of_epoch(0, plan, BatchShape())(plan.table[0, 0].tolist())
     # Transforms may change any shape, so find the axes that vary by making one batch far wider.
-    widths = {name: 2 * int(lengths.max()) + 64 for name, lengths in maker.padded.items()}
-    wide = maker.make(plan.items[:1], Frame(widths=widths), None if plan.packs is None else np.arange(2), 0)
+    widths = {key.name: 2 * int(key.row_lengths.max()) + 64 for key in builder.gather.padded}
+    fill = builder.gather.filler(BatchShape(widths=widths))
+    wide = builder.transformed(fill(plan.items[:1], None if plan.packs is None else np.arange(2)), [0, 0])
 
-    def spec(key: str) -> Any:
+    def spec(key: str) -> Foreign:
         one, other = np.asarray(usual[key]), np.asarray(wide[key])
-        shape = [
-            size if axis and size == same else None for axis, (size, same) in enumerate(zip(one.shape, other.shape))
-        ]
+        shape = [size if axis and size == other.shape[axis] else None for axis, size in enumerate(one.shape)]
         return tf.TensorSpec(shape, tf.string if one.dtype.kind in "OSU" else one.dtype)
 
     data = tf.data.Dataset.from_generator(passes, output_signature={key: spec(key) for key in usual})

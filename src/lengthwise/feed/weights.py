@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lengthwise.base.checks import listed, one_of
-from lengthwise.batch.base import Filler
-from lengthwise.data.dataset import Dataset
+from lengthwise.batch.gather import Gather
+from lengthwise.data.column import Column
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Balance:
     """
 
     column: str
-    shares: Mapping[Any, float] | Sequence[float] | None = None
+    shares: Mapping[str, float] | Mapping[int, float] | Sequence[float] | None = None
     _: KW_ONLY
     of: Literal["items", "targets"] = "items"
 
@@ -28,30 +29,51 @@ class Balance:
         one_of("of", self.of, ("items", "targets"))
 
 
-def item_weights(weights: Any, dataset: Dataset, filler: Filler) -> np.ndarray | None:
+def item_weights(weights: Balance | ArrayLike | None, gather: Gather) -> np.ndarray | None:
     if weights is None:
         return None
-    items = np.arange(filler.items.count)
-    rows = filler.rows_of(items)
+    dataset = gather.dataset
+    rows, _ = gather.locate(np.arange(gather.items.count))
     if not isinstance(weights, Balance):
         if isinstance(weights, str) or np.shape(weights) != (len(dataset),):
             raise ValueError(f"weights must be a `Balance`, or one number for each of the {len(dataset)} rows.")
         return np.asarray(weights, np.float64)[rows]
+    column = dataset.column(weights.column)
+    if column.is_sequence and column.field.kind != "class":
+        raise ValueError(
+            f"`Balance` needs one value for each row, and {weights.column!r} has one for each step. Make such a column "
+            "with `map`."
+        )
     codes = dataset.codes(weights.column)
-    sizes = np.broadcast_to(filler.targets(items) if weights.of == "targets" else 1, len(items))
-    totals = np.bincount(codes[rows], sizes, codes.max() + 1)
-    return (_shares(weights, dataset, np.unique(codes, return_index=True)[1]) / np.maximum(totals, 1))[codes[rows]]
+    examples = np.unique(codes, return_index=True)[1]
+    shares = _shares(weights, column, examples)
+    sizes = np.broadcast_to(gather.targets if weights.of == "targets" else 1, len(rows))
+    totals = np.bincount(codes[rows], sizes, len(examples))
+    lacking = np.flatnonzero((totals == 0) & (shares > 0))
+    if len(lacking):
+        raise ValueError(
+            f"The rows with {_name(column, examples[lacking[0]])!r} in {weights.column!r} give no {weights.of}, so "
+            "they cannot get a share of those. Give them the share 0, or leave them out with `select`."
+        )
+    return (shares / np.maximum(totals, 1))[codes[rows]]
 
 
-def _shares(balance: Balance, dataset: Dataset, examples: np.ndarray) -> np.ndarray:
+def _name(column: Column, row: int) -> str:
+    value, vocab = column[row], column.field.vocab
+    if vocab is None or value is None:
+        return str(value)
+    return str(vocab.decode(value.argmax() if column.shape else value))
+
+
+def _shares(balance: Balance, column: Column, examples: np.ndarray) -> np.ndarray:
+    """The share of each value, of which `examples` has one row each."""
     if balance.shares is None:
         return np.ones(len(examples))
-    shares = balance.shares if isinstance(balance.shares, Mapping) else dict(enumerate(balance.shares))
-    column = dataset.column(balance.column)
+    given = balance.shares if isinstance(balance.shares, Mapping) else dict(enumerate(balance.shares))
     values = [column[row] for row in examples]
-    if column.vocab is not None and not all(np.ndim(value) == 0 and value in shares for value in values):
-        values = [column.vocab.decode(value.argmax() if column.shape else value) for value in values]
-    shares, values = {str(value): share for value, share in shares.items()}, list(map(str, values))
-    if set(values) != set(shares):
-        raise ValueError(f"Give a share for each of {listed(values)} in {balance.column!r}; got {listed(shares)}.")
-    return np.array([shares[value] for value in values], np.float64)
+    are_ids = all(np.ndim(value) == 0 and value in given for value in values)
+    names = list(map(str, values)) if are_ids else [_name(column, row) for row in examples]
+    shares = {str(value): share for value, share in given.items()}
+    if set(names) != set(shares):
+        raise ValueError(f"Give a share for each of {listed(names)} in {balance.column!r}; got {listed(shares)}.")
+    return np.array([shares[name] for name in names], np.float64)

@@ -1,1 +1,1 @@
-"""Files to columns. Each reader cuts its input into tasks, and the runner turns them into a dataset."""
+"""One folder for each format, with its reading and writing; and the runner and table reader that they share."""

@@ -8,20 +8,23 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from types import ModuleType
+from typing import Literal
 
 from lengthwise.base.checks import cores, optional
-from lengthwise.base.threads import in_order, on_threads_if_several
-from lengthwise.data.dataset import Dataset
+from lengthwise.base.threads import Task, in_order, on_threads_if_several
+from lengthwise.data.rows import Rows
 
-Read = Callable[[Any], Dataset]
+Engine = Literal["threads", "ray"]
 
 
-def _on_threads(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
+def _on_threads(
+    read: Callable[[Task], Rows], tasks: Iterator[Task], workers: int | None
+) -> Generator[Rows, None, None]:
     return on_threads_if_several(read, tasks, workers or cores())
 
 
-def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[Dataset, None, None]:
+def _on_ray(read: Callable[[Task], Rows], tasks: Iterator[Task], workers: int | None) -> Generator[Rows, None, None]:
     with _connected() as ray:
         remote, shared = ray.remote(_call), ray.put(read)  # Ray runs a task again if its worker dies
         ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
@@ -31,12 +34,12 @@ def _on_ray(read: Read, tasks: Iterator[Any], workers: int | None) -> Generator[
             raise error.cause from None
 
 
-def _call(read: Read, task: Any) -> Dataset:
+def _call(read: Callable[[Task], Rows], task: Task) -> Rows:
     return read(task)
 
 
 @contextmanager
-def _connected() -> Iterator[Any]:
+def _connected() -> Iterator[ModuleType]:
     """Ray as the user has set it up; else the cluster at RAY_ADDRESS, or an instance of our own, for one run."""
     ray = sys.modules.get("ray")
     if ray is not None and ray.is_initialized():

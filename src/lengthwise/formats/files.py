@@ -8,14 +8,17 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar
 
 from lengthwise.base import limits
+from lengthwise.base.aliases import Foreign, PathLike
+from lengthwise.data.store.folder import is_store
+from lengthwise.data.store.manifest import NAME
 
-Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
-Unpacker = Callable[[BinaryIO], Any]
+Paths = PathLike | Iterable[PathLike]
+Unpacker = Callable[[BinaryIO], Foreign]
+_Read = TypeVar("_Read", bytes, int)
 
 _UNPACKERS: dict[str, Unpacker] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
@@ -23,7 +26,7 @@ _PROSE = ("", ".txt", ".md", ".rst", ".cff")
 
 
 def as_paths(paths: Paths) -> list[Path]:
-    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    return [Path(each).expanduser() for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def given(paths: Paths) -> list[Path]:
@@ -36,10 +39,17 @@ def given(paths: Paths) -> list[Path]:
         if path.exists():
             found.append(path)
         elif matches := glob.glob(str(path), recursive=True):
-            found += sorted(map(Path, unseen(matches, seen)))
+            found += sorted(path for path in map(Path, unseen(matches, seen)) if not _is_of_store(path))
         else:
             raise FileNotFoundError(f"There is no file or folder {path}")
     return found
+
+
+def _is_of_store(path: Path) -> bool:
+    """Whether a pattern has matched a store, or one of its files."""
+    if path.name == NAME or path.suffix == ".arrow":
+        path = path.parent
+    return (path / NAME).is_file() and is_store(os.listdir(path))
 
 
 def unseen(paths: Iterable[str], seen: set[str]) -> Iterator[str]:
@@ -54,13 +64,16 @@ def named(paths: list[Path]) -> str:
 
 
 def walk(folder: Path) -> list[str]:
-    """The files below a folder, sorted, without hidden ones, editors' backups, READMEs and licences."""
+    """The files below a folder, sorted, without hidden ones, editors' backups, READMEs, licences and stores."""
     found: list[str] = []
 
     def visit(place: str, above: tuple[str, ...]) -> None:
         if (real := os.path.realpath(place)) in above:  # a link back up
             return
-        for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
+        entries = sorted(os.scandir(place), key=lambda entry: entry.name)
+        if above and is_store([entry.name for entry in entries]):  # An earlier run may have put its output here.
+            return
+        for entry in entries:
             name = entry.name.lower()
             if name.startswith((".", "~$")) or name.endswith("~") or name in ("__macosx", "thumbs.db", "desktop.ini"):
                 continue
@@ -78,9 +91,12 @@ def files_in(paths: Paths, only: str | None = None) -> list[Path]:
     roots = given(paths)
     files, seen = [], set(map(os.path.abspath, roots))
     for root in roots:
-        below = walk(root) if root.is_dir() else None
-        files += [root] if below is None else [Path(f) for f in unseen(below, seen) if only in (None, suffix(f))]
-        refuse_twins(below or [])
+        if root.is_dir():
+            below = walk(root)
+            refuse_twins(below)
+            files += [Path(file) for file in unseen(below, seen) if only in (None, suffix(file))]
+        else:
+            files.append(root)
     if not files:
         raise ValueError(f"There are no data files in {named(roots)}")
     return files
@@ -121,22 +137,22 @@ class Unpacked:
         unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
         self._path, self._total = path, 0
         self._raw = open(path, "rb", buffering=-1 if unpack else 0)  # noqa: SIM115
-        self._stream: Any = unpack(self._raw) if unpack else self._raw
+        self._stream: Foreign = unpack(self._raw) if unpack else self._raw
 
     def close(self) -> None:
         self._raw.close()
 
     def read(self, size: int) -> bytes:
-        return self._checked(self._stream.read, size)
+        return self._checked(lambda: self._stream.read(size))
 
     def readinto(self, out: memoryview) -> int:
-        return self._checked(self._stream.readinto, out)
+        return self._checked(lambda: self._stream.readinto(out))
 
-    def _checked(self, read: Callable[[Any], Any], how: Any) -> Any:
+    def _checked(self, read: Callable[[], _Read]) -> _Read:
         if self._stream is self._raw:
-            return read(how)
+            return read()
         try:
-            result = read(how)
+            result = read()
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             cause = f"the compressed data is cut or damaged ({error})"
             raise ValueError(f"{self._path}, offset {self._raw.tell()}: {cause}.") from None

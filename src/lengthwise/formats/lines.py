@@ -46,7 +46,8 @@ def line_blocks(
             if b"\r" in chunk:
                 chunk = chunk.removesuffix(b"\r") if following.startswith(b"\n") else chunk
                 chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", lone)
-            chunk += b"" if following or chunk.endswith(b"\n") else b"\n"
+            if not following and not chunk.endswith(b"\n"):
+                chunk += b"\n"
             end = chunk.rfind(b"\n") + 1
             if len(held) + (chunk.find(b"\n") if end else len(chunk)) > limits.LINE_BYTES:
                 limit = limits.LINE_BYTES >> 20

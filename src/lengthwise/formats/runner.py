@@ -3,53 +3,69 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
-from os import PathLike
-from typing import Any, Literal, TypedDict, Unpack
+from typing import NamedTuple
 
-from lengthwise.base.checks import listed, one_of, whole
-from lengthwise.data.dataset import Dataset, join
+from lengthwise.base.aliases import PathLike
+from lengthwise.base.checks import one_of, whole
+from lengthwise.base.threads import Task
+from lengthwise.data.dataset import Dataset
+from lengthwise.data.rows import Rows, join
 from lengthwise.data.store.writer import writing
-from lengthwise.formats.engines import ENGINES, Read
+from lengthwise.formats.engines import ENGINES, Engine
 
 
-class RunOptions(TypedDict, total=False):
-    """The options that every reader takes."""
+class Run(NamedTuple):
+    """The options that every reader takes. `read_with` describes them."""
 
-    out: str | PathLike[str] | None  # stream into a store there, in bounded memory
-    overwrite: bool  # replace a store that is at `out`
-    engine: Literal["threads", "ray"]
-    workers: int | None  # tasks at a time; by default one per core
+    out: PathLike | None
+    overwrite: bool
     shard_bytes: int | None
-    progress: bool  # draw a bar on a terminal
+    engine: Engine
+    workers: int | None
+    progress: bool
+
+
+def read_with(
+    read: Callable[[Task], Dataset],
+    tasks: Iterable[Task],
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
+    engine: Engine = "threads",
+    workers: int | None = None,
+    progress: bool = False,
+) -> Dataset:
+    """The rows of `read(task)` for all tasks, in order: a reader for a format of your own.
+
+    As in every reader, `out` streams into a store in bounded memory, and `overwrite` replaces one that is there.
+    `workers` tasks run at a time, by default one for each core. `progress` draws a bar on a terminal.
+    """
+    return run(read, tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
 
 
 def run(
-    read: Read,
-    tasks: Iterable[Any],
-    *,
+    read: Callable[[Task], Rows],
+    tasks: Iterable[Task],
     source: object,
-    keys: Callable[[], Sequence[str]] | None = None,
+    options: Run,
+    keys: Callable[[], Sequence[str]] = list,
     check: Callable[[list[str]], None] | None = None,
-    **options: Unpack[RunOptions],
 ) -> Dataset:
-    """The rows of `read(task)` for all tasks, in order.
+    """`keys` gives a text for each task that changes when its input does; with it, a run carries on after a kill.
 
-    `keys` gives a text per task that changes when its input does; with it, a run carries on after a kill.
     `check` sees the names of all the columns before anything is published.
     """
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
-        raise TypeError(f"Unknown option {listed(sorted(unknown))}")
-    engine, workers, out = options.get("engine", "threads"), options.get("workers"), options.get("out")
-    one_of("engine", engine, ENGINES)
-    workers = None if workers is None else whole("workers", workers)
+    one_of("engine", options.engine, ENGINES)
+    workers = None if options.workers is None else whole("workers", options.workers)
 
-    def pieces(done: int) -> Generator[Dataset, None, None]:
+    def pieces(done: int) -> Generator[Rows, None, None]:
         rows, fault = 0, ""
         left_out: set[str] = set()
         names: dict[str, None] = {}
         total = len(tasks) - done if isinstance(tasks, list) else None
-        results = ENGINES[engine](read, islice(tasks, done, None), workers)
-        with closing(results), _bar(options.get("progress", False), total) as advance:
+        results = ENGINES[options.engine](read, islice(tasks, done, None), workers)
+        with closing(results), _bar(options.progress, total) as advance:
             for piece in results:
                 rows += len(piece)
                 left_out |= piece.left_out.keys()
@@ -64,14 +80,14 @@ def run(
             why = f"all were left out ({', '.join(sorted(left_out))})" if left_out else "it is empty"
             raise ValueError(f"{source} gives no rows: {why}. {fault}".strip())
 
-    if out is None:
+    if options.out is None:
         found = list(pieces(0))
-        return join(found) if found[1:] else found[0]
-    with writing(out, options.get("overwrite", False), options.get("shard_bytes"), keys() if keys else ()) as writer:
+        return Dataset.of(join(found) if len(found) > 1 else found[0])
+    with writing(options.out, options.overwrite, options.shard_bytes, keys()) as writer:
         with closing(pieces(writer.done)) as stream:
             for piece in stream:
                 writer.add(piece)
-        return writer.publish()
+        return Dataset.of_store(writer.publish())
 
 
 @contextmanager

@@ -1,66 +1,67 @@
 """Turn columns of strings into columns of ids."""
 
+import os
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise, repeat
-from os import PathLike
-from typing import Any, TypedDict, Unpack
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lengthwise.base.checks import brief, take_options
+from lengthwise.base.aliases import Foreign, PathLike
+from lengthwise.base.checks import brief
 from lengthwise.base.jit import kernel
 from lengthwise.base.threads import in_turn
 from lengthwise.data import arrays
-from lengthwise.data.rows import from_values
-from lengthwise.data.vocab import Vocab
-from lengthwise.formats.vocabs import Where, as_vocab, from_hugging_face
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.field import Field
+from lengthwise.data.python_values import from_values
+from lengthwise.data.vocab import Form, Vocab
+from lengthwise.formats.hugging_face import Pretrained, Serializable, vocab_of
+from lengthwise.formats.vocabs import GivenVocab, Where, as_vocab
 
-
-class TokenOptions(TypedDict, total=False):
-    normalize: str | None  # "NFC" unless a vocabulary or a Hugging Face tokenizer brings its own rule
-    unknown: bool  # give tokens that the vocabulary lacks an id, where they would be an error
-
-
-def token_options(options: dict[str, Any]) -> TokenOptions:
-    return take_options(options, TokenOptions)
+Split = Callable[[str], Foreign]  # It gives strings or ids, in a list, an array or a tensor.
+GivenTokenizer = Literal["char", "byte"] | PathLike | Serializable | Pretrained | Split
+GivenForm = Form | Literal["auto"] | None
+_Encoded = tuple[np.ndarray | pa.Array, np.ndarray, Vocab | None]  # The ids, the offsets of rows, and the vocabulary.
 
 
 @dataclass(frozen=True)
 class Tokenizer:
     vocab: Vocab
-    grows: bool  # each call builds the vocabulary of its own texts, and the runner merges them
-    function: Callable[[str], Any] | None = None
+    grows: bool  # Each call builds the vocabulary of its own texts, and the runner merges them.
+    function: Split | None = None
 
     @classmethod
-    def of(cls, tokenizer: Any, vocab: Any, **options: Unpack[TokenOptions]) -> "Tokenizer":
-        normalize = options.get("normalize", "NFC")
+    def of(
+        cls, tokenizer: GivenTokenizer, given: GivenVocab | None, normalize: GivenForm, unknown: bool
+    ) -> "Tokenizer":
+        form = "NFC" if normalize == "auto" else normalize
         function = None
         if tokenizer == "char":
-            made = Vocab.build("char", (), normalize, options.get("unknown", False))
+            made = Vocab.build("char", (), form, unknown)
         elif tokenizer in ("byte", "bytes"):
-            made = Vocab.build("byte", map(chr, range(256)), normalize)
-        elif isinstance(tokenizer, str | PathLike) or hasattr(tokenizer, "get_vocab") or hasattr(tokenizer, "to_str"):
-            made = from_hugging_face(tokenizer, options.get("normalize"))
+            made = Vocab.build("byte", map(chr, range(256)), form)
+        elif isinstance(tokenizer, str | os.PathLike | Serializable | Pretrained):
+            made = vocab_of(tokenizer, None if normalize == "auto" else form)
         elif callable(tokenizer):
-            made, function = Vocab.build("token", (), normalize, options.get("unknown", False)), tokenizer
+            made, function = Vocab.build("token", (), form, unknown), tokenizer
         else:
             raise ValueError(f"tokenizer must be 'char', 'byte', a Hugging Face one or a function: {brief(tokenizer)}")
-        if vocab is None:
+        if given is None:
             return cls(made, made.kind in ("char", "token"), function)
-        vocab = as_vocab(vocab)
-        function = function or vocab.split
+        vocab = as_vocab(given)
         if vocab.kind == "label" or (tokenizer != "char" and made.kind != vocab.kind):
             raise ValueError(f"A vocabulary of kind {vocab.kind!r} does not go with a {made.kind!r} tokenizer.")
-        if options.get("normalize", vocab.normalize) != vocab.normalize:
+        if normalize not in ("auto", vocab.normalize):
             raise ValueError(f"This vocabulary was built with normalize={vocab.normalize!r}. Leave the option out.")
-        return cls(vocab.with_unknown() if options.get("unknown") else vocab, False, function)
+        return cls(vocab.with_unknown() if unknown else vocab, False, function or vocab.split)
 
-    def __call__(self, columns: Sequence[pa.Array], where: Where) -> tuple[list[pa.Array], Vocab | None]:
-        """The ids of columns of texts or token lists, and their one vocabulary (none, if a function gave ids)."""
+    def __call__(self, columns: Sequence[pa.Array], where: Where) -> list[ArrowColumn]:
+        """Columns of texts or token lists as ids, with one vocabulary (none, if a function gave the ids)."""
         count = len(columns[0])
         texts = columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
         encoders = {"char": self._chars, "byte": self._bytes, "token": self._tokens, "huggingface": self._subwords}
@@ -70,13 +71,15 @@ class Tokenizer:
             encode = self._split_already
         ids, offsets, vocab = encode(texts, lambda row: where(row % count))
         rows = arrays.sequences(ids, offsets)
-        return [rows.slice(at * count, count) for at in range(len(columns))], vocab
+        field = Field("tokens", vocab=vocab, bare=self.vocab.kind == "huggingface")
+        return [ArrowColumn(rows.slice(at * count, count), field) for at in range(len(columns))]
 
-    def _chars(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+    def _chars(self, texts: pa.Array, where: Where) -> _Encoded:
         data, offsets = arrays.bytes_of(texts)
         room = 1 << (11 if data.max(initial=0) < 0xE0 else 21)  # the bits in two bytes of UTF-8, and in four
         points, ends, seen = np.empty(len(data), np.int32), np.zeros_like(offsets), np.zeros(room, bool)
-        used = np.flatnonzero(seen[: _code_points(data, offsets, points, ends, seen) + 1])
+        largest = _code_points(data, offsets, points, ends, seen)
+        used = np.flatnonzero(seen[: largest + 1])
         chars, codes = used.astype("<u4").tobytes().decode("utf-32-le"), points[: ends[-1]]
         if self.grows:  # they are sorted already
             vocab = replace(self.vocab, entries=self.vocab.tokens + tuple(chars))
@@ -97,27 +100,27 @@ class Tokenizer:
             token = tokens[int(np.searchsorted(used, codes[at]))]
             point = f" (U+{ord(token):04X})" if self.vocab.kind == "char" else ""
             raise ValueError(
-                f"{where(int(np.searchsorted(offsets, at, 'right')) - 1)}: {brief(token)}{point} is not in the "
+                f"{where(arrays.row_at(offsets, at))}: {brief(token)}{point} is not in the "
                 "vocabulary. Pass unknown=True (--unknown) to give such tokens one shared id."
             )
         return found
 
-    def _bytes(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+    def _bytes(self, texts: pa.Array, where: Where) -> _Encoded:
         data, offsets = arrays.bytes_of(texts)
         return np.add(data, self.vocab.first_id, dtype=self.vocab.dtype), offsets, self.vocab
 
-    def _subwords(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+    def _subwords(self, texts: pa.Array, where: Where) -> _Encoded:
         rows = self.vocab.subwords.encode(texts.to_pylist())
         offsets = arrays.starts_of(list(map(len, rows)))
         return np.fromiter(chain.from_iterable(rows), self.vocab.dtype, offsets[-1]), offsets, self.vocab
 
-    def _tokens(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+    def _tokens(self, texts: pa.Array, where: Where) -> _Encoded:
         if self.function is None:
             raise ValueError("This vocabulary was built with a function. Pass the same one as `tokenizer`.")
-        flat: list[Any] = []  # a list kept for each row would keep the garbage collector busy
+        flat: list[object] = []  # a list kept for each row would keep the garbage collector busy
         ends = [0]
         for row in in_turn(self.function, texts.to_pylist()):
-            if type(row) is not list and (isinstance(row, Mapping) or not hasattr(row, "__iter__")):
+            if type(row) is not list and (isinstance(row, Mapping) or not isinstance(row, Iterable)):
                 raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(row)}")
             flat.extend(row)
             ends.append(len(flat))
@@ -130,7 +133,7 @@ class Tokenizer:
             raise ValueError(f"A tokenizer function must give a list of strings or of ids, not {brief(flat)}")
         return self._words(tokens, offsets, where)
 
-    def _words(self, words: pa.Array, offsets: np.ndarray, where: Where) -> tuple[Any, ...]:
+    def _words(self, words: pa.Array, offsets: np.ndarray, where: Where) -> _Encoded:
         coded = words.dictionary_encode()
         distinct, codes = coded.dictionary, arrays.to_numpy(coded.indices)
         if self.grows:
@@ -140,7 +143,7 @@ class Tokenizer:
             found = self._look_up(distinct.to_pylist(), np.arange(len(distinct)), codes, offsets, where)
         return _take(found.astype(vocab.dtype), codes), offsets, vocab
 
-    def _split_already(self, texts: pa.Array, where: Where) -> tuple[Any, ...]:
+    def _split_already(self, texts: pa.Array, where: Where) -> _Encoded:
         if not self.grows and self.vocab.kind != "token":
             raise ValueError(f"{where(0)}: this is a list of tokens, and the tokenizer takes whole texts.")
         words, offsets = arrays.steps_of(texts)
@@ -162,7 +165,10 @@ def _code_points(data: np.ndarray, offsets: np.ndarray, points: np.ndarray, ends
                 point &= 0x3F >> more
                 for _ in range(min(int(more), int(np.int64(stop - at)))):
                     point, at = point << 6 | data[at] & 0x3F, at + one
-            points[count], seen[np.uint64(point)], count, bound = point, True, count + one, bound | point
+            points[count] = point
+            seen[np.uint64(point)] = True
+            bound |= point
+            count += one
         ends[row + 1] = count
     return int(bound)
 
@@ -175,7 +181,7 @@ def _take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return out
 
 
-def _normalized(texts: pa.Array, form: Any) -> pa.Array:
+def _normalized(texts: pa.Array, form: Form | None) -> pa.Array:
     data, offsets = arrays.bytes_of(texts)
     # Below U+0300, whose UTF-8 starts with 0xCC, nothing combines.
     if form is None or not len(data) or data.max() < (0xCC if form == "NFC" else 128):

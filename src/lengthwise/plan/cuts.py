@@ -1,95 +1,118 @@
 """Cut a line of items into buckets or batches that keep the budget.
 
-`t` is the length of each item, and `u` that of its second column (empty if it has none).
+`seconds` are the lengths of the items' second column. The array is empty if they have none.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from lengthwise.base.jit import inline, kernel
 
 Limits = tuple[int, ...]
-_ALONE = 3  # a pool of one batch gives that same batch in every epoch, so its repeats cost this much more
+_ALONE = 3  # A pool of one batch gives that same batch in every epoch, so its repeats cost this much more.
+
+
+class Buckets(NamedTuple):
+    stops: np.ndarray
+    rows: np.ndarray  # The most in one batch.
+    widths: np.ndarray
+    second_widths: np.ndarray
+    pools: np.ndarray  # The items that each draws from. Equal lengths trade places, so these exceed its own.
 
 
 @inline
-def _cap(t: int, u: int, limits: Limits) -> int:
-    t, u = max(t, 1), max(u, 1)
-    # Each item fits on its own, even where one's `t` with another's `u` would not.
-    return max(min(limits[0], limits[1] // t, limits[2] // t // t, limits[3] // t // u), 1)
+def _cap(length: int, second: int, limits: Limits) -> int:
+    rows, tokens, attention, lattice = limits
+    length = max(length, 1)
+    # Each item fits on its own, even where one's length with another's second length would not.
+    return max(min(rows, tokens // length, attention // length // length, lattice // length // max(second, 1)), 1)
 
 
 @kernel
-def caps(t: np.ndarray, u: np.ndarray, limits: Limits) -> np.ndarray:
+def caps(lengths: np.ndarray, seconds: np.ndarray, limits: Limits) -> np.ndarray:
     """The most rows that a batch can have, if its longest are these."""
-    out = np.empty(len(t), np.int64)
-    for at in range(len(t)):
-        out[at] = _cap(t[at], u[at] if len(u) else 0, limits)
+    out = np.empty(len(lengths), np.int64)
+    for at in range(len(lengths)):
+        out[at] = _cap(lengths[at], seconds[at] if len(seconds) else 0, limits)
     return out
 
 
 @kernel
-def cut_batches(t: np.ndarray, u: np.ndarray, limits: Limits) -> np.ndarray:
+def cut_batches(lengths: np.ndarray, seconds: np.ndarray, limits: Limits) -> np.ndarray:
     """The edges of the batches that come of filling each in turn."""
     edges = [0]
-    top_t, top_u, cap = -1, 0, 0
-    for at in range(len(t)):
-        second = u[at] if len(u) else 0
-        if t[at] > top_t or second > top_u:
-            top_t, top_u = max(top_t, t[at]), max(top_u, second)
-            cap = _cap(top_t, top_u, limits)
+    width, second_width, cap = -1, 0, 0
+    for at in range(len(lengths)):
+        second = seconds[at] if len(seconds) else 0
+        if lengths[at] > width or second > second_width:
+            width, second_width = max(width, lengths[at]), max(second_width, second)
+            cap = _cap(width, second_width, limits)
         if at - edges[-1] >= cap:
             edges.append(at)
-            top_t, top_u = t[at], second
-            cap = _cap(top_t, top_u, limits)
-    edges.append(len(t))
+            width, second_width = lengths[at], second
+            cap = _cap(width, second_width, limits)
+    edges.append(len(lengths))
     return np.array(edges)
 
 
 @kernel
 def cut_buckets(
-    t: np.ndarray, u: np.ndarray, lattice: bool, limits: Limits, per_mate: float, per_pair: float, unit: int
+    lengths: np.ndarray,  # With one column, they fall.
+    seconds: np.ndarray,
+    units: np.ndarray,  # A bucket has a multiple of so many whole batches, for its most demanding item.
+    lattice: bool,
+    limits: Limits,
+    prices: tuple[float, float],
 ) -> np.ndarray:
-    """Buckets of a multiple of `unit` whole batches, as rows of (end, rows a batch, longest t, longest u, pool).
+    """One row for each bucket, with the fields of `Buckets`.
 
     A wide bucket pads more; a narrow one brings the same rows together again. Each ends where the sum of
-    its padding and the price of its repeats is least per item. With one column, `t` falls, and equal lengths
-    trade places across buckets, so the pool that a bucket draws from is larger than itself.
+    its padding and the price of its repeats is least per item.
     """
     buckets = []
-    start = first = 0
-    while start < len(t):
-        top_t, top_u, cap, goal, real, last = -1, 0, 1, 0, 0, start
+    start = pool_start = 0
+    while start < len(lengths):
+        if len(seconds):
+            pool_start = start
+        elif lengths[pool_start] != lengths[start]:
+            pool_start = _end_of_run(lengths, pool_start, lengths[start] + 1)
+        width, second_width, cap, unit = -1, 0, 1, 1
+        next_whole = real = 0
+        pool_stop = start
         best, least = (start, 0, 0, 0, 0), np.inf
-        first = start if len(u) else first if t[first] == t[start] else _end_of_run(t, first, t[start] + 1)
-        for at in range(start, len(t)):
-            count, second = at + 1 - start, u[at] if len(u) else 0
-            if t[at] > top_t or second > top_u:
-                top_t, top_u = max(top_t, t[at]), max(top_u, second)
-                cap = _cap(top_t, top_u, limits)
-                goal = -(-count // (cap * unit)) * cap * unit
-            real += t[at] * second if lattice else t[at] + second
-            if count == goal or at + 1 == len(t):
-                goal += cap * unit
-                last = last if at < last else at + 1 if len(u) else _end_of_run(t, at, t[at])
-                mates, pool = min(cap, count) - 1.0, last - first
-                padding = count * (top_t * top_u if lattice else top_t + top_u) - real
-                cost = padding / count + _repeats(mates, pool, per_mate, per_pair)
-                if cost <= least:
-                    best, least = (at + 1, cap, top_t, top_u, pool), cost
-                elif count > 2 * (best[0] - start):
-                    break
+        for at in range(start, len(lengths)):
+            count = at + 1 - start
+            second = seconds[at] if len(seconds) else 0
+            if lengths[at] > width or second > second_width or units[at] > unit:
+                width, second_width, unit = max(width, lengths[at]), max(second_width, second), max(unit, units[at])
+                cap = _cap(width, second_width, limits)
+                next_whole = -(-count // (cap * unit)) * cap * unit
+            real += lengths[at] * second if lattice else lengths[at] + second
+            if count < next_whole and at + 1 < len(lengths):
+                continue
+            next_whole += cap * unit
+            if at >= pool_stop:
+                pool_stop = at + 1 if len(seconds) else _end_of_run(lengths, at, lengths[at])
+            padding = count * (width * second_width if lattice else width + second_width) - real
+            cost = padding / count + _repeats(min(cap, count), pool_stop - pool_start, prices)
+            if cost <= least:
+                best, least = (at + 1, cap, width, second_width, pool_stop - pool_start), cost
+            elif count > 2 * (best[0] - start):
+                break
         buckets.append(best)
         start = best[0]
     # The last bucket is whatever was left over, and its short rows make the most pairs: it may do better merged.
-    if len(buckets) > 1 and not len(u):
-        (middle, cap, top, _, pool), (end, last_cap, last_top, _, last_pool) = buckets[-2], buckets[-1]
+    if len(buckets) > 1 and not len(seconds):
+        middle, cap, width, _, pool = buckets[-2]
+        end, last_cap, last_width, _, last_pool = buckets[-1]
         before = buckets[-3][0] if len(buckets) > 2 else 0
-        apart = (middle - before) * _repeats(cap - 1.0, pool, per_mate, per_pair)
-        apart += (end - middle) * _repeats(min(last_cap, end - middle) - 1.0, last_pool, per_mate, per_pair)
+        apart = (middle - before) * _repeats(cap, pool, prices)
+        apart += (end - middle) * _repeats(min(last_cap, end - middle), last_pool, prices)
         pool = max(pool, end - before)
-        if (end - middle) * (top - last_top) + (end - before) * _repeats(cap - 1.0, pool, per_mate, per_pair) < apart:
+        if (end - middle) * (width - last_width) + (end - before) * _repeats(cap, pool, prices) < apart:
             buckets.pop()
-            buckets[-1] = end, cap, top, 0, pool
+            buckets[-1] = end, cap, width, 0, pool
     out = np.empty((len(buckets), 5), np.int64)
     for at, bucket in enumerate(buckets):
         out[at, 0], out[at, 1], out[at, 2], out[at, 3], out[at, 4] = bucket
@@ -97,18 +120,20 @@ def cut_buckets(
 
 
 @inline
-def _repeats(mates: float, pool: int, per_mate: float, per_pair: float) -> float:
+def _repeats(rows: int, pool: int, prices: tuple[float, float]) -> float:
     """The price, for one item, of meeting its batch mates again."""
-    return mates * (per_mate + mates * per_pair) * (_ALONE if pool < 2 * (mates + 1) else 1) / pool
+    per_mate, per_pair = prices
+    mates = rows - 1.0
+    return mates * (per_mate + mates * per_pair) * (_ALONE if pool < 2 * rows else 1) / pool
 
 
 @inline
-def _end_of_run(t: np.ndarray, low: int, length: int) -> int:
-    """The first place from `low` on at which the falling `t` is below `length`."""
-    high = len(t)
+def _end_of_run(lengths: np.ndarray, low: int, length: int) -> int:
+    """The first place from `low` on at which the falling `lengths` are below `length`."""
+    high = len(lengths)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if t[middle] >= length else (low, middle)
+        low, high = (middle + 1, high) if lengths[middle] >= length else (low, middle)
     return low
 
 

@@ -4,20 +4,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from lengthwise.plan.draws import window_edges
-from lengthwise.plan.orders import START, STOP, T, U
+from lengthwise.plan.blocks import group_edges
+from lengthwise.plan.orders import SECOND_WIDTH, START, STOP, WIDTH
 from lengthwise.plan.shuffle import evenly, key_of
 from lengthwise.plan.spec import Budget
 
 _SAME_COST = 1.15  # batches within this factor count as equal work
 
 
-def spread(table: np.ndarray, ranks: int, budget: Budget, windows: int, key: int) -> np.ndarray:
-    """Reorder a whole number of steps' worth of batches. None leaves its window, one of equal stretches."""
-    rows, t = table[:, STOP] - table[:, START], np.maximum(table[:, T], 1)
-    costs = np.max(list(budget.shares(rows, t, np.maximum(table[:, U], 1)).values()) or [rows * t], axis=0)
-    lengths = t + table[:, U]
-    edges = window_edges(len(table) // ranks, windows) * ranks
+def spread(table: np.ndarray, ranks: int, budget: Budget, groups: int, key: int) -> np.ndarray:
+    """Reorder a whole number of steps' worth of batches. None leaves its group of blocks."""
+    widths = np.maximum(table[:, WIDTH], 1)
+    costs = budget.costs(table[:, STOP] - table[:, START], widths, np.maximum(table[:, SECOND_WIDTH], 1))
+    lengths = widths + table[:, SECOND_WIDTH]
+    edges = group_edges(len(table) // ranks, groups) * ranks
     steps = [a + _steps(lengths[a:b], costs[a:b], ranks, key_of(key, int(a))) for a, b in pairwise(edges)]
     return table.take(np.concatenate(steps).ravel(), axis=0)
 

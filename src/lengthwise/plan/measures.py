@@ -1,12 +1,12 @@
 """What a plan costs and how well it mixes, from lengths alone."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
-from lengthwise.plan.orders import START, STOP, Batches, T
+from lengthwise.plan.orders import START, STOP, WIDTH, Batches
 from lengthwise.plan.planner import Planner
+from lengthwise.plan.shuffle import runs_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Report:
     shapes: int
     left_out: dict[str, int]  # by the reader and the layout
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         return asdict(self)[name]
 
     def cells(self) -> dict[str, str]:
@@ -63,8 +63,7 @@ def _batch_of(batches: Batches, count: int) -> np.ndarray:
 
 
 def _pairs(groups: np.ndarray) -> int:
-    groups = np.sort(groups)
-    sizes = np.diff(np.flatnonzero(np.diff(groups, prepend=-1, append=-1)))
+    sizes = np.diff(runs_of(np.sort(groups)))
     return int((sizes * (sizes - 1) // 2).sum())
 
 
@@ -82,26 +81,29 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
         tops[order] = np.maximum.reduceat(lengths[chosen], np.cumsum(sizes) - sizes)
         return -(-tops // multiple) * multiple
 
+    def real_lengths(lengths: np.ndarray | int | None) -> np.ndarray:
+        return np.broadcast_to(1 if lengths is None else lengths, items.count)[chosen].astype(np.float64)
+
     rows = table[:, STOP] - table[:, START]
-    real = np.broadcast_to(items.lengths, items.count)[chosen].astype(np.float64)
-    fixed = items.pack or isinstance(items.lengths, int)
-    t = np.full(len(table), items.pack or items.lengths) if fixed else widths(items.lengths)  # type: ignore[arg-type]
+    first = np.full(len(table), items.width) if items.width else widths(np.asarray(items.lengths))
     if planner.shapes:
-        rows, t = (np.array([planner.shapes[width] for width in table[:, T].tolist()]), t if fixed else table[:, T])
-    u = np.ones_like(t) if items.second is None else widths(items.second)
-    second = np.ones(len(real)) if items.second is None else items.second[chosen]
-    cells = rows * t.astype(np.float64)
-    fills = {name: share.sum() / len(table) for name, share in budget.shares(np.ones(len(real)), real, second).items()}
-    work = np.max(list(budget.shares(rows, t, u).values()) or [cells], axis=0).reshape(-1, ranks)
-    shapes = [rows, t] if planner.shapes or fixed else [rows, *map(widths, padded)]
+        rows = np.array([planner.shapes[width] for width in table[:, WIDTH].tolist()])
+        first = first if items.width else table[:, WIDTH]
+    second = np.ones_like(first) if items.second is None else widths(items.second)
+    cells = rows * first.astype(np.float64)
+    real, real_seconds = real_lengths(items.lengths), real_lengths(items.second)
+    shares = budget.shares(np.ones(len(real)), real_lengths(planner.budgeted.lengths), real_seconds)
+    budgeted = first if planner.budgeted is items or planner.shapes else widths(np.asarray(items.widest))
+    work = budget.costs(rows, budgeted, second).reshape(-1, ranks)
+    shapes = [rows, first] if planner.shapes or items.width else [rows, *map(widths, padded)]
     now, then = _batch_of(batches, items.count), _batch_of(planner.epoch(1, ranks), items.count)
     both, seen = (now >= 0) & (then >= 0), int((now >= 0).sum())
     return Report(
         batches=len(batches.table),
         items=len(chosen),
         padding=_unused(real.sum(), cells.sum()),
-        lattice_padding=_unused(real @ second, cells @ u) if items.lattice else None,
-        fill=float(max(fills.values())) if fills else None,
+        lattice_padding=_unused(real @ real_seconds, cells @ second) if items.lattice else None,
+        fill=max((float(share.sum()) / len(table) for share in shares.values()), default=None),
         mates_again=_pairs(now[both] * len(table) + then[both]) / max(_pairs(now[now >= 0]), 1),
         repeated=len(chosen) - seen,
         missed=items.count - seen,
@@ -111,5 +113,5 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
     )
 
 
-def _unused(real: Any, total: Any) -> float:
+def _unused(real: float, total: float) -> float:
     return float(1 - real / total) if total else 0.0

@@ -1,17 +1,19 @@
 """The batches of an epoch in each order, before they are dealt to ranks. Their number never changes."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from lengthwise.plan.blocks import BlockSchedule
 from lengthwise.plan.cuts import caps, cut_batches, even_parts
-from lengthwise.plan.draws import Draws, Turns
+from lengthwise.plan.draws import Draws, Lineup
 from lengthwise.plan.shapes import best_widths
-from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, shuffled
+from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, runs_of, shuffle_spans, shuffled
 from lengthwise.plan.spec import Budget, Items
 
-START, STOP, T, U = range(4)  # the columns of a table of batches; T and U bound their two lengths
+START, STOP, WIDTH, SECOND_WIDTH = range(4)  # These are the columns of a table of batches.
 
 _PROBES = 4
 _ATTEMPTS = 16
@@ -19,146 +21,160 @@ _ATTEMPTS = 16
 
 class Batches(NamedTuple):
     items: np.ndarray
-    table: np.ndarray  # (batches, 4): each is a span of `items` or, if there are packs, of packs
-    packs: np.ndarray | None = None  # the edges of the packs in `items`
+    table: np.ndarray  # (batches, 4): each is a span of `items` or, if there are packs, of packs.
+    packs: np.ndarray | None = None  # The edges of the packs in `items`.
 
 
 @dataclass(frozen=True)
-class Task:
+class Job:
     items: Items
     budget: Budget
     draws: Draws
-    turns: Turns | None
+    blocks: BlockSchedule | None
     seed: int
 
     @property
-    def t(self) -> np.ndarray:
+    def lengths(self) -> np.ndarray:
         assert isinstance(self.items.lengths, np.ndarray)
         return self.items.lengths
 
-    def second(self, items: np.ndarray) -> np.ndarray:
-        return self.t[:0] if self.items.second is None else self.items.second[items]
+    def all_items(self, mixed: bool) -> np.ndarray:
+        """For `mixed` draws, the file's order is forgotten. Equal weights stay together, to get their exact share."""
+        items = np.arange(self.items.count, dtype=index_type(self.items.count))
+        if not mixed or self.draws.weights is None:
+            return items
+        shuffled(items, key_of(self.seed, "lineup"))
+        return items[np.argsort(self.draws.weights[items], kind="stable")]
 
-    def line_up(self, epoch: int, mixed: bool, attempt: int = 0) -> np.ndarray:
-        """The items of an epoch, shuffled or in their own order."""
-        items = self.draws.pick(np.arange(self.items.count, dtype=index_type(self.items.count)), epoch)
-        if mixed:
-            shuffled(items, key_of(self.seed, epoch, attempt))
-        return items
+    def longest_first(self) -> np.ndarray:
+        if not self.draws.mixed:
+            return longest_first(self.lengths)
+        items = self.all_items(mixed=True)
+        return items[longest_first(self.lengths[items])]
+
+    def seconds(self, items: np.ndarray) -> np.ndarray:
+        return self.lengths[:0] if self.items.second is None else self.items.second[items]
 
 
 def table_of(edges: np.ndarray) -> np.ndarray:
     table = np.zeros((len(edges) - 1, 4), np.int64)
-    table[:, START], table[:, STOP] = edges[:-1], edges[1:]
+    table[:, START] = edges[:-1]
+    table[:, STOP] = edges[1:]
     return table
 
 
 def split(table: np.ndarray, count: int) -> np.ndarray:
     """Split batches, the last ones first, until there are `count`. The caller has checked that there are rows."""
-    sizes, parts = table[:, STOP] - table[:, START], np.ones(len(table), np.int64)
     if count == len(table):
         return table
+    sizes = table[:, STOP] - table[:, START]
+    parts = np.ones(len(table), np.int64)
     while missing := count - parts.sum():
         parts[np.flatnonzero(parts < sizes)[-missing:]] += 1
     span, starts, stops = even_parts(table[:, START], table[:, STOP], parts)
-    return np.column_stack([starts, stops, table[span, T:]])
+    return np.column_stack([starts, stops, table[span, WIDTH:]])
 
 
-class Arrangement:
-    count: int  # of batches
-    by_length = False  # the batches still have to be spread over the epoch
-    shapes: dict[int, int] | None = None  # under max_shapes: the rows that go with each width
+class Arrangement(ABC):
+    count: int  # Of batches.
+    by_length = False  # The batches still have to be spread over the epoch.
+    shapes: dict[int, int] | None = None  # Under max_shapes, the rows that go with each width.
 
-    def batches(self, epoch: int) -> Batches:
-        raise NotImplementedError
+    @abstractmethod
+    def batches(self, epoch: int) -> Batches: ...
 
-    def _fit_shapes(self, task: Task) -> np.ndarray:
+    def _fit_shapes(self, job: Job) -> np.ndarray:
         """Choose widths for batches as they come, and return the lengths rounded up to them."""
         items, table, _ = self.batches(0)
-        tops = np.maximum.reduceat(task.t[items], table[:, START])
-        longest = task.t.max() if task.draws.weights is None else task.t[task.draws.weights > 0].max()
-        widths = best_widths(np.append(tops, longest), task.budget, grouped=False)
-        rows = caps(widths, widths[:0], task.budget.limits)
-        rows = np.minimum(rows, task.draws.count) if task.budget.by_length else rows
+        tops = np.maximum.reduceat(job.lengths[items], table[:, START])
+        drawn = job.lengths if job.draws.weights is None else job.lengths[job.draws.weights > 0]
+        widths = best_widths(np.append(tops, drawn.max()), job.budget, grouped=False)
+        rows = caps(widths, widths[:0], job.budget.limits)
+        rows = np.minimum(rows, job.draws.count) if job.budget.by_length else rows
         self.shapes = dict(zip(widths.tolist(), rows.tolist()))
-        return widths[np.searchsorted(widths[:-1], task.t)]
+        return widths[np.searchsorted(widths[:-1], job.lengths)]
 
 
-class InTurn(Arrangement):
-    """Shuffled or sequential: each batch is filled in turn."""
+class Consecutive(Arrangement):
+    """Shuffled or sequential: each batch is filled in turn, with `size` items or else as far as the budget allows."""
 
-    def __init__(self, task: Task, mixed: bool, size: int | None) -> None:
-        self._task, self._mixed, self._size = task, mixed, size  # `size` is None if lengths decide it
-        self._t = task.items.lengths
+    def __init__(self, job: Job, mixed: bool, size: int | None) -> None:
+        self._job, self._mixed, self._size = job, mixed, size
+        self._lineup = None if job.draws.weights is None else Lineup(job.all_items(mixed), job.draws)
+        self._lengths = job.items.lengths if isinstance(job.items.lengths, np.ndarray) else np.empty(0)
         self._count_batches()
-        if task.budget.max_shapes and isinstance(self._t, np.ndarray):
-            self._t = self._fit_shapes(task)
+        if job.budget.max_shapes and len(self._lengths):
+            self._lengths = self._fit_shapes(job)
             self._count_batches()
-        elif task.budget.max_shapes and size:
+        elif job.budget.max_shapes and size:
             self.shapes = {0: size}
 
     def _count_batches(self) -> None:
-        task = self._task
+        job = self._job
         if self._size:
-            self.count = -(-task.draws.count // self._size)
-        elif task.draws.weights is not None:
+            self.count = -(-job.draws.count // self._size)
+        elif self._lineup is not None:
             # Other items come each epoch, so allow for the longest that each place can hold.
-            order = np.arange(task.items.count)
-            counts = [len(self._cut(epoch, 0).table) for epoch in range(_PROBES)]
-            t, u = (task.draws.bounds(order, each) if len(each) else each for each in self._lengths(order))
-            self._safe = cut_batches(t, u, task.budget.limits)
-            self.count = max(len(self._safe) - 1, *counts)
+            seconds = self._lengths[:0] if job.items.second is None else self._lineup.bounds(job.items.second)
+            self._safe = table_of(cut_batches(self._lineup.bounds(self._lengths), seconds, job.budget.limits))
+            self.count = max(len(self._safe), *(len(self._cut(epoch, 0).table) for epoch in range(_PROBES)))
         else:
             self.count = max(len(self._cut(-1, attempt).table) for attempt in range(_PROBES if self._mixed else 1))
 
-    def _lengths(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._t[items], self._task.second(items)  # type: ignore[index]
-
     def _cut(self, epoch: int, attempt: int) -> Batches:
-        items = self._task.line_up(epoch, self._mixed, attempt)
-        if self._size:
-            edges = np.append(np.arange(0, len(items), self._size), len(items))
-            if self._task.turns:  # in a single span, the batches keep their order
-                self._task.turns.arrange(items, edges[[0, -1]], edges, epoch)
-            return Batches(items, table_of(edges))
-        return Batches(items, table_of(cut_batches(*self._lengths(items), self._task.budget.limits)))
+        job = self._job
+        items = job.all_items(mixed=False) if self._lineup is None else self._lineup.pick(epoch)
+        if self._mixed:
+            shuffled(items, key_of(job.seed, epoch, attempt))
+        if not self._size:
+            return Batches(items, table_of(cut_batches(self._lengths[items], job.seconds(items), job.budget.limits)))
+        edges = np.append(np.arange(0, len(items), self._size), len(items))
+        if job.blocks:  # In a single span, the batches keep their order.
+            job.blocks.arrange(items, edges[[0, -1]], edges, epoch)
+        return Batches(items, table_of(edges))
 
     def batches(self, epoch: int) -> Batches:
         # Under a budget, a shuffle decides how many batches there are: draw until there are not too many.
         tries = (self._cut(epoch, attempt) for attempt in range(_ATTEMPTS))
         found = next((each for each in tries if len(each.table) <= self.count), None)
-        if found is None and self._task.draws.weights is not None:
-            found = Batches(self._task.line_up(epoch, mixed=False), table_of(self._safe))
+        if found is None and self._lineup is not None:
+            found = Batches(self._lineup.pick(epoch), self._safe.copy())
         items, table, _ = found or self._cut(-1, epoch % _PROBES)
         table = split(table, self.count)
-        if self.shapes and isinstance(self._t, np.ndarray):
-            table[:, T] = np.maximum.reduceat(self._t[items], table[:, START])
+        if self.shapes and len(self._lengths):
+            table[:, WIDTH] = np.maximum.reduceat(self._lengths[items], table[:, START])
         return Batches(items, table)
 
 
-class Near(Arrangement):
+class AroundRandomRows(Arrangement):
     """`Nearby`: as many batches as sorting would give, each drawn around a random row."""
 
-    def __init__(self, task: Task, width: int) -> None:
-        self._task, self._width, self._t = task, width, task.t
-        self._order = longest_first(task.t)
-        self.count = len(cut_batches(task.t[self._order], task.second(self._order), task.budget.limits)) - 1
-        if task.budget.max_shapes:
-            self._t = self._fit_shapes(task)
+    def __init__(self, job: Job, width: int) -> None:
+        self._job, self._width, self._lengths = job, width, job.lengths
+        self._order = longest_first(job.lengths)
+        falling = job.lengths[self._order]
+        self.runs = runs_of(falling)
+        self.count = len(cut_batches(falling, job.seconds(self._order), job.budget.limits)) - 1
+        if job.budget.max_shapes:
+            self._lengths = self._fit_shapes(job)
 
     def batches(self, epoch: int) -> Batches:
-        task, limits = self._task, self._task.budget.limits
-        total, t = len(self._order), self._t[self._order]
-        u = np.maximum.accumulate(task.second(self._order)[::-1])[::-1].copy()  # falls, as t does
+        job, order = self._job, self._order.copy()
+        # Otherwise neighbours of one length would be neighbours in the file, which may be sorted by class.
+        shuffle_spans(order, self.runs[:-1], self.runs[1:], key_of(job.seed, epoch, "ties"))
+        lengths = self._lengths[order]
+        seconds = np.maximum.accumulate(job.seconds(order)[::-1])[::-1].copy()  # These bounds fall too.
 
-        def sizes(places: np.ndarray) -> np.ndarray:
-            return np.minimum(caps(t[places], u[places] if len(u) else u, limits), total)
+        def sizes_at(places: np.ndarray) -> np.ndarray:
+            most = caps(lengths[places], seconds[places] if len(seconds) else seconds, job.budget.limits)
+            return np.minimum(most, len(order))
 
-        centres = draw_below(np.full(self.count, total), np.arange(self.count), key_of(task.seed, epoch, "centres"))
-        reach = self._width * sizes(centres)
-        lows, highs = np.maximum(centres - reach, 0), np.minimum(centres + reach + 1, total)
-        size = sizes(lows)
-        places = draw_below(np.repeat(highs - lows, size), np.arange(size.sum()), key_of(task.seed, epoch))
-        table = table_of(np.append(0, np.cumsum(size)))
-        table[:, T] = t[lows]
-        return Batches(self._order[places + np.repeat(lows, size)], table)
+        centres = draw_below(np.full(self.count, len(order)), np.arange(self.count), key_of(job.seed, epoch, "centres"))
+        reach = self._width * sizes_at(centres)
+        lows = np.maximum(centres - reach, 0)
+        highs = np.minimum(centres + reach + 1, len(order))
+        sizes = sizes_at(lows)
+        places = draw_below(np.repeat(highs - lows, sizes), np.arange(sizes.sum()), key_of(job.seed, epoch))
+        table = table_of(np.append(0, np.cumsum(sizes)))
+        table[:, WIDTH] = lengths[lows]
+        return Batches(order[places + np.repeat(lows, sizes)], table)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from lengthwise.base.jit import inline, kernel
-from lengthwise.plan.orders import Arrangement, Batches, Task, table_of
-from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, shuffle_spans, shuffled
+from lengthwise.plan.draws import Lineup
+from lengthwise.plan.orders import Arrangement, Batches, Job, table_of
+from lengthwise.plan.shuffle import draw_below, index_type, key_of, runs_of, shuffle_spans, shuffled
 
 _DRAWS = 12  # random items tried for a gap before the best fit takes it
 _FULL = 0.9995  # a fill that is not worth a second try
@@ -12,43 +13,43 @@ _REACH = 8  # how far apart in length order two items may be to trade packs
 
 
 class Packs(Arrangement):
-    def __init__(self, task: Task, mixed: bool, size: int) -> None:
-        assert task.items.pack is not None
-        self._task, self._mixed, self._size, self._length = task, mixed, size, task.items.pack
-        self._order = longest_first(task.t) if mixed else np.arange(task.items.count)
-        self._t = task.draws.bounds(self._order, task.t[self._order])  # the room of each place
+    def __init__(self, job: Job, mixed: bool, size: int) -> None:
+        assert job.items.pack is not None
+        self._job, self._mixed, self._size, self._length = job, mixed, size, job.items.pack
+        self._lineup = Lineup(job.longest_first() if mixed else np.arange(job.items.count), job.draws)
+        self._lengths = self._lineup.bounds(job.lengths)  # The room that each place takes.
         if mixed:
-            self._runs = np.flatnonzero(np.diff(self._t, prepend=-1, append=-1))  # of equal lengths
+            self._runs = runs_of(self._lengths)
             # Random draws fill best where rows are short, and plain best fit where few share a pack.
             self._pack_of = self._pattern(_DRAWS)
-            if int(self._pack_of.max()) * self._length * _FULL > self._t.sum(dtype=np.int64):
+            if int(self._pack_of.max()) * self._length * _FULL > self._lengths.sum(dtype=np.int64):
                 self._pack_of = min(self._pack_of, self._pattern(0), key=np.max)
         else:
-            self._pack_of = _next_fit(self._t, self._length)
+            self._pack_of = _next_fit(self._lengths, self._length)
         self._packs = int(self._pack_of.max()) + 1
         self.count = -(-self._packs // size)
-        self.shapes = {0: size} if task.budget.max_shapes else None
+        self.shapes = {0: size} if job.budget.max_shapes else None
 
     def _pattern(self, draws: int) -> np.ndarray:
-        pack_of = np.empty(len(self._t), index_type(len(self._t)))
-        ends = np.zeros(int(self._t[0]) + 1, np.int64)  # by length: the end of its run
-        ends[self._t[self._runs[:-1]]] = self._runs[1:]
+        pack_of = np.empty(len(self._lengths), index_type(len(self._lengths)))
+        ends = np.zeros(int(self._lengths[0]) + 1, np.int64)  # by length: the end of its run
+        ends[self._lengths[self._runs[:-1]]] = self._runs[1:]
         chances = draw_below(np.full(4093, 1 << 40), np.arange(4093), 0) / (1 << 40)
-        _fill_packs(np.bincount(self._t), ends, self._length, draws, chances, pack_of)
+        _fill_packs(np.bincount(self._lengths), ends, self._length, draws, chances, pack_of)
         return pack_of
 
     def batches(self, epoch: int) -> Batches:
-        task, pack_of = self._task, self._pack_of
-        items = task.draws.pick(self._order.copy(), epoch)
+        job, pack_of = self._job, self._pack_of
+        items = self._lineup.pick(epoch)
         if self._mixed:
-            shuffle_spans(items, self._runs[:-1], self._runs[1:], key_of(task.seed, epoch))
-            if task.turns:
-                task.turns.sort(items, self._runs, epoch)
-            names = shuffled(np.arange(self._packs, dtype=pack_of.dtype), key_of(task.seed, epoch, "packs"))
+            shuffle_spans(items, self._runs[:-1], self._runs[1:], key_of(job.seed, epoch))
+            if job.blocks:
+                job.blocks.sort(items, self._runs, epoch)
+            names = shuffled(np.arange(self._packs, dtype=pack_of.dtype), key_of(job.seed, epoch, "packs"))
             pack_of = names[pack_of]
-            room = self._length - np.bincount(pack_of, self._t).astype(np.int64)
-            hops = draw_below(np.full(4093, _REACH), np.arange(4093), key_of(task.seed, epoch, "trades"))
-            _trade(self._t, self._runs, hops, room, pack_of)
+            room = self._length - np.bincount(pack_of, self._lengths).astype(np.int64)
+            hops = draw_below(np.full(4093, _REACH), np.arange(4093), key_of(job.seed, epoch, "trades"))
+            _trade(self._lengths, self._runs, hops, room, pack_of)
         packs = np.append(0, np.cumsum(np.bincount(pack_of)))
         if self._mixed:
             items = _in_pack_order(items, self._runs, pack_of, packs[:-1].copy())
@@ -56,13 +57,13 @@ class Packs(Arrangement):
 
 
 @kernel
-def _next_fit(t: np.ndarray, length: int) -> np.ndarray:
-    pack_of = np.empty(len(t), np.int64)
+def _next_fit(lengths: np.ndarray, length: int) -> np.ndarray:
+    pack_of = np.empty(len(lengths), np.int64)
     pack, room = 0, length
-    for at in range(len(t)):
-        if t[at] > room:
+    for at in range(len(lengths)):
+        if lengths[at] > room:
             pack, room = pack + 1, length
-        pack_of[at], room = pack, room - t[at]
+        pack_of[at], room = pack, room - lengths[at]
     return pack_of
 
 
@@ -129,12 +130,12 @@ def _fill_packs(
 
 
 @kernel
-def _trade(t: np.ndarray, runs: np.ndarray, hops: np.ndarray, room: np.ndarray, pack_of: np.ndarray) -> None:
+def _trade(lengths: np.ndarray, runs: np.ndarray, hops: np.ndarray, room: np.ndarray, pack_of: np.ndarray) -> None:
     """Swap items of nearly one length where both still fit, which mixes packs when few lengths are equal."""
     for edge in runs[1:-1]:
         for at in range(max(edge - 2, 0), edge):
-            other = min(edge + hops[(at + edge) % len(hops)], len(t) - 1)
-            longer, mine, theirs = t[at] - t[other], pack_of[at], pack_of[other]
+            other = min(edge + hops[(at + edge) % len(hops)], len(lengths) - 1)
+            longer, mine, theirs = lengths[at] - lengths[other], pack_of[at], pack_of[other]
             if longer <= room[theirs]:
                 pack_of[at], pack_of[other] = theirs, mine
                 room[theirs] -= longer

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from lengthwise.base.checks import brief, one_of, whole
+from lengthwise.base.checks import one_of, whole
 from lengthwise.plan import orders
+from lengthwise.plan.blocks import BlockSchedule
 from lengthwise.plan.by_length import ByLength
 from lengthwise.plan.cuts import caps
 from lengthwise.plan.deal import spread
-from lengthwise.plan.draws import Draws, Turns
+from lengthwise.plan.draws import Draws
 from lengthwise.plan.orders import START, STOP, Batches
 from lengthwise.plan.packing import Packs
 from lengthwise.plan.shuffle import key_of
@@ -37,47 +37,52 @@ class Planner:
             order = "length" if budget.by_length else "shuffle"
         if not isinstance(order, Nearby | Blocks):
             one_of("order", order, ("shuffle", "length", "sequential", "blocks"))
-        self.items, self.budget, self.drop_last = items, budget, drop_last
-        self.order, self.seed = Blocks() if order == "blocks" else order, whole("seed", seed, 0)
-        items = _rounded(items, budget.pad_to_multiple or 1)
+        self.items, self.budget, self.drop_last = items, budget, bool(drop_last)
+        self.order = Blocks() if order == "blocks" else order
+        self.seed = whole("seed", seed, 0)
+        is_widened = budget.by_length and items.widest is not None
+        self.budgeted = replace(items, lengths=items.widest) if items.widest is not None and is_widened else items
+        items = _rounded(self.budgeted, budget.pad_to_multiple or 1)
         _check_fit(items, budget, weights)
-        turns = Turns(items, self.order, self.seed) if isinstance(self.order, Blocks) else None
-        self.windows = turns.windows if turns else 1
+        blocks = BlockSchedule(items, self.order, self.seed) if isinstance(self.order, Blocks) else None
+        self.groups = blocks.groups if blocks else 1
         self.draws = self._draws(weights, epoch_size)
-        self._arranged = self._choose(orders.Task(items, budget, self.draws, turns, self.seed))
+        self._arranged = self._choose(orders.Job(items, budget, self.draws, blocks, self.seed))
         self.shapes = self._arranged.shapes
+        # A state is a place in an order, so it names this. Raise it for the jobs whose order a change moves.
+        has_ties = isinstance(self._arranged, orders.AroundRandomRows) and len(self._arranged.runs) <= items.count
+        self.version = 2 if is_widened or has_ties or self.draws.mixed else 1
 
     def _draws(self, weights: np.ndarray | None, epoch_size: int | None) -> Draws:
         total = self.items.count
         if weights is not None and not (np.isfinite(weights).all() and weights.min() >= 0 < weights.max()):
             raise ValueError("Weights must be finite and not negative, and some must be above 0.")
         count = total if epoch_size is None else whole("epoch_size", epoch_size)
-        if isinstance(self.order, Nearby) and (weights is not None or count != total):
+        is_drawn = weights is not None or count != total
+        if isinstance(self.order, Nearby) and is_drawn:
             raise ValueError("`Nearby` draws rows in its own way, so it takes no weights and no epoch_size.")
         if self.drop_last and self.order == "length" and not self.budget.by_length and not self.items.pack:
             # Otherwise the shortest rows would be the ones to go in every epoch.
             count = count - count % (self.budget.batch_size or 1) or count
-            if weights is None and epoch_size is None and count != total:
-                return Draws(count, np.ones(total), self.seed, stretch=0)
-        return Draws(count, np.ones(total) if weights is None and count != total else weights, self.seed)
+        return Draws(count, np.ones(total) if weights is None and count != total else weights, self.seed, is_drawn)
 
-    def _choose(self, task: orders.Task) -> orders.Arrangement:
-        items, budget, order = task.items, self.budget, self.order
+    def _choose(self, job: orders.Job) -> orders.Arrangement:
+        items, budget, order = job.items, self.budget, self.order
         mixed = order != "sequential"
-        self._full = None if budget.by_length else budget.batch_size  # the rows of a batch that is not short
-        if items.pack or isinstance(items.lengths, int):
+        self._full = None if budget.by_length else budget.batch_size  # The rows of a batch that is not short.
+        if items.width:
             if isinstance(order, Nearby):
                 raise ValueError("`Nearby` needs rows of different lengths, and this layout's are all alike.")
-            width = np.array([items.pack or items.lengths])
+            width = np.array([items.width])
             self._full = size = int(caps(width, width[:0], budget.limits)[0])
-            return Packs(task, mixed, size) if items.pack else orders.InTurn(task, mixed, size)
+            return Packs(job, mixed, size) if items.pack else orders.Consecutive(job, mixed, size)
         if isinstance(order, Nearby):
             self._full = None
-            return orders.Near(task, order.width)
-        if order == "length" or (task.turns and budget.by_length):
-            self._full = None if task.draws.count >= (self._full or 0) else self._full
-            return ByLength(task)
-        return orders.InTurn(task, mixed, self._full)
+            return orders.AroundRandomRows(job, order.width)
+        if order == "length" or (job.blocks and budget.by_length):
+            self._full = None if job.draws.count >= (self._full or 0) else self._full
+            return ByLength(job)
+        return orders.Consecutive(job, mixed, self._full)
 
     def epoch(self, epoch: int, ranks: int, done: Sequence[Sequence[int]] = ()) -> Batches:
         """What is left of an epoch, with a table of shape (steps, ranks, 4).
@@ -111,37 +116,37 @@ class Planner:
                     f"batches each and none repeated. {way_out}"
                 )
             table = orders.split(table, needed)
-        return (
-            spread(table, ranks, self.budget, self.windows, key) if self._arranged.by_length and len(table) else table
-        )
+        if self._arranged.by_length and len(table):
+            return spread(table, ranks, self.budget, self.groups, key)
+        return table
 
 
 def _rounded(items: Items, multiple: int) -> Items:
-    if multiple == 1:
+    if multiple == 1 or items.width == 1:
         return items
-    if items.pack or isinstance(items.lengths, int):
-        if (width := items.pack or items.lengths) % multiple and width != 1:
-            raise ValueError(
-                f"This layout's rows are all {width} long, which pad_to_multiple={multiple} cannot change."
-            )
+    if items.width and items.width % multiple:
+        raise ValueError(
+            f"This layout's rows are all {items.width} long, which pad_to_multiple={multiple} cannot change."
+        )
+    if items.width:
         return items
-    up = [None if x is None else -(-x // multiple) * multiple for x in (items.lengths, items.second)]
-    return replace(items, lengths=up[0], second=up[1])  # type: ignore[arg-type]
+    second = None if items.second is None else items.second + -items.second % multiple
+    return replace(items, lengths=items.lengths + -items.lengths % multiple, second=second)
 
 
 def _check_fit(items: Items, budget: Budget, weights: np.ndarray | None) -> None:
     """Raise if an item is over the budget on its own."""
-    t: Any = np.atleast_1d(items.pack or items.lengths)
-    if weights is not None and len(t) == len(weights):
-        t = np.where(weights > 0, t, 0)
-    u = np.broadcast_to(1, len(t)) if items.second is None else items.second
-    for name in budget.shares(t[:0], t[:0], t[:0]):
-        item = int((np.multiply(t, u, dtype=np.int64) if name == "max_lattice" else t).argmax())
-        length = int(t[item])
-        need = length * {"max_tokens": 1, "max_attention": length, "max_lattice": int(u[item])}[name]
+    lengths = np.atleast_1d(items.width or items.lengths)
+    if weights is not None and not items.width:
+        lengths = np.where(weights > 0, lengths, 0)
+    seconds = np.broadcast_to(1, len(lengths)) if items.second is None else items.second
+    for name in budget.shares(lengths[:0], lengths[:0], lengths[:0]):
+        item = int((np.multiply(lengths, seconds, dtype=np.int64) if name == "max_lattice" else lengths).argmax())
+        length = int(lengths[item])
+        need = length * {"max_tokens": 1, "max_attention": length, "max_lattice": int(seconds[item])}[name]
         if need > getattr(budget, name):
             raise ValueError(
-                f"{'Each row' if items.pack else items.name(item)} needs {need} on its own (its length in a batch "
-                f"is {length}), which is over {name}={brief(getattr(budget, name))}. Set {name} to {need} or more, "
-                "or leave such rows out with `select`."
+                f"{'Each row' if items.width else f'Row {item}'} needs {need} on its own (its length in a batch is "
+                f"{length}), which is over {name}={getattr(budget, name)}. Set {name} to {need} or more, or leave such "
+                "rows out with `select`."
             )

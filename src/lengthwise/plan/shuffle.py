@@ -59,6 +59,11 @@ def shuffled(items: np.ndarray, key: int) -> np.ndarray:
     return items
 
 
+def runs_of(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and last where all end. No value is negative."""
+    return np.flatnonzero(np.diff(values, prepend=-1, append=-1))
+
+
 def longest_first(lengths: np.ndarray) -> np.ndarray:
     """The item numbers by falling length, and in their own order where lengths are equal."""
     order = np.empty(len(lengths), index_type(len(lengths)))
@@ -81,21 +86,3 @@ def _count_sort(lengths: np.ndarray, places: np.ndarray, order: np.ndarray) -> N
         length = np.uint64(lengths[item])
         order[np.uint64(places[length])] = item
         places[length] += 1
-
-
-@kernel
-def sort_spans_by_block(items: np.ndarray, edges: np.ndarray, block_items: int, turns: np.ndarray) -> None:
-    """Sort each span, stably, by the turn of the block that each item lies in."""
-    places = np.empty(turns.max() + 2, np.int64)
-    for span in range(len(edges) - 1):
-        part = items[edges[span] : edges[span + 1]]
-        old = part.copy()
-        places[:] = 0
-        for item in old:
-            places[turns[item // block_items] + 1] += 1
-        for turn in range(1, len(places)):
-            places[turn] += places[turn - 1]
-        for item in old:
-            turn = turns[item // block_items]
-            part[places[turn]] = item
-            places[turn] += 1

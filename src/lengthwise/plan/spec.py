@@ -1,6 +1,5 @@
 """What the planner is told: the items, the limits on a batch, and the order."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -14,12 +13,17 @@ class Items:
     """The things that batches are made of: rows, positions, windows or pieces of rows."""
 
     count: int
-    lengths: np.ndarray | int  # the steps that each takes in a batch
-    second: np.ndarray | None = None  # the same for a second sequence column
-    lattice: bool = False  # the work is the product of the two lengths, not their sum
-    pack: int | None = None  # items are packed into rows of this length
-    step_bytes: float = 1  # of stored data, for each step of an item
-    name: Callable[[int], str] = "Row {}".format
+    lengths: np.ndarray | int  # The steps that each takes in a batch.
+    second: np.ndarray | None = None  # The same for a second sequence column.
+    lattice: bool = False  # The work is the product of the two lengths, not their sum.
+    pack: int | None = None  # Items are packed into rows of this length.
+    step_bytes: float = 1  # Of stored data, for each step of an item.
+    widest: np.ndarray | None = None  # What a budget has to hold, where another column can be longer than the first.
+
+    @property
+    def width(self) -> int | None:
+        """That of every batch, if it is fixed."""
+        return self.pack or (self.lengths if isinstance(self.lengths, int) else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,11 +53,15 @@ class Budget:
         caps = self.batch_size, self.max_tokens, self.max_attention, self.max_lattice
         return tuple(min(cap or 1 << 62, 1 << 62) for cap in caps)
 
-    def shares(self, rows: np.ndarray, t: np.ndarray, u: np.ndarray) -> dict[str, np.ndarray]:
+    def shares(self, rows: np.ndarray, widths: np.ndarray, second_widths: np.ndarray) -> dict[str, np.ndarray]:
         """How much of each cap by length some batches use."""
-        tokens = rows * t.astype(np.float64)
-        used = {"max_tokens": tokens, "max_attention": tokens * t, "max_lattice": tokens * u}
+        tokens = rows * widths.astype(np.float64)
+        used = {"max_tokens": tokens, "max_attention": tokens * widths, "max_lattice": tokens * second_widths}
         return {name: work / getattr(self, name) for name, work in used.items() if getattr(self, name)}
+
+    def costs(self, rows: np.ndarray, widths: np.ndarray, second_widths: np.ndarray) -> np.ndarray:
+        """The work in some batches: their share of the cap that binds most or, with no such cap, their size."""
+        return np.max(list(self.shares(rows, widths, second_widths).values()) or [rows * widths], axis=0)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Nearby:
     width: int = 4
 
     def __post_init__(self) -> None:
-        whole("width", self.width)
+        object.__setattr__(self, "width", whole("width", self.width))
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,8 @@ class Blocks:
     window: int = 1 << 30
 
     def __post_init__(self) -> None:
-        whole("window", self.window, whole("size", self.size))
+        object.__setattr__(self, "size", whole("size", self.size))
+        object.__setattr__(self, "window", whole("window", self.window, self.size))
 
 
 Order = Literal["shuffle", "length", "sequential", "blocks"] | Nearby | Blocks

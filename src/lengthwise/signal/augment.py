@@ -1,10 +1,10 @@
 """SpecAugment (Park et al., 2019), without time warping."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
+from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import whole
 from lengthwise.base.jit import kernel
 from lengthwise.signal.batches import features_of
@@ -35,7 +35,7 @@ class SpecAugment:
         if not 0 <= self.time_share <= 1:
             raise ValueError(f"time_share must be from 0 to 1, got {self.time_share}")
 
-    def __call__(self, batch: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    def __call__(self, batch: Batch, rng: np.random.Generator) -> Batch:
         values, lengths = features_of(batch, self.column)
         if values.ndim != 3 or values.dtype.kind != "f":
             raise ValueError(f"SpecAugment needs float features (B, T, F); {self.column!r} has {values.shape}.")
@@ -54,7 +54,7 @@ class SpecAugment:
         return batch | {self.column: values}
 
 
-def _spans(rng: np.random.Generator, sizes: np.ndarray, widest: Any, masks: int) -> np.ndarray:
+def _spans(rng: np.random.Generator, sizes: np.ndarray, widest: np.ndarray | int, masks: int) -> np.ndarray:
     """(B, masks, 2): the start and stop of each mask."""
     widths = np.floor(rng.random((masks, len(sizes))) * (np.floor(widest) + 1))
     starts = np.floor(rng.random(widths.shape) * (sizes - widths + 1))

@@ -1,13 +1,12 @@
 """Find a column and its lengths in a batch."""
 
-from typing import Any
-
 import numpy as np
 
+from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import listed
 
 
-def features_of(batch: dict[str, Any], column: str) -> tuple[np.ndarray, np.ndarray]:
+def features_of(batch: Batch, column: str) -> tuple[np.ndarray, np.ndarray]:
     """(B, T, ...) and (B,). Without lengths, as for windows, every row is full."""
     if column not in batch or np.ndim(batch[column]) < 2:
         raise ValueError(f"The batch has no sequences {column!r}. Its keys are {listed(batch)}.")

@@ -1,16 +1,25 @@
 """Log-mel features, computed in blocks of frames that fit the processor's cache."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import one_of, optional, whole
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.field import Field
 from lengthwise.signal import mel, spectra
 from lengthwise.signal.batches import features_of
 
+Style = Literal["torchaudio", "whisper", "kaldi", "librosa"]
+Window = Literal["hann", "hamming", "blackman", "rectangular", "povey"]
+Log = Literal["ln", "log10", "db", "log1p", "whisper", "none"]
+_Count = TypeVar("_Count", int, np.ndarray)
+_BY_STYLE: Any = None  # This default is replaced by the value of the library that `style` names.
 _BLOCK_VALUES = 1 << 17
 
 
@@ -25,26 +34,26 @@ class LogMel:
     ((101, 80), (98, 80))
     """
 
-    style: Literal["torchaudio", "whisper", "kaldi", "librosa"] = "torchaudio"
+    style: Style = "torchaudio"
     n_mels: int = 80
     sample_rate: int = 16000
     _: KW_ONLY
-    win_length: Any = None
-    hop_length: Any = None
-    n_fft: Any = None
-    window: Any = None  # "hann", "hamming", "blackman", "rectangular" or "povey"
-    f_min: Any = None
-    f_max: Any = None
-    log: Any = None  # "ln", "log10", "db", "log1p", "whisper" or "none"
-    floor: Any = None  # the least power that goes into the log
-    gain: float = 1.0  # Kaldi's own programs see samples times 32768
+    win_length: int = _BY_STYLE
+    hop_length: int = _BY_STYLE
+    n_fft: int = _BY_STYLE
+    window: Window = _BY_STYLE
+    f_min: float = _BY_STYLE
+    f_max: float = _BY_STYLE
+    log: Log = _BY_STYLE
+    floor: float = _BY_STYLE  # The least power that goes into the log.
+    gain: float = 1.0  # Kaldi's own programs see samples times 32768.
     normalize: bool = False
 
     def __post_init__(self) -> None:
-        one_of("style", self.style, ("torchaudio", "whisper", "kaldi", "librosa"))
+        one_of("style", self.style, get_args(Style))
         kaldi, rate = self.style == "kaldi", whole("sample_rate", self.sample_rate)
 
-        def settle(name: str, default: Any, is_whole: bool = False) -> None:
+        def settle(name: str, default: object, is_whole: bool = False) -> None:
             value = default if getattr(self, name) is None else getattr(self, name)
             object.__setattr__(self, name, whole(name, value) if is_whole else value)
 
@@ -59,8 +68,8 @@ class LogMel:
         settle("log", "whisper" if self.style == "whisper" else "ln")
         settle("floor", 2.0**-23 if kaldi else 1e-10)
         whole("n_fft", self.n_fft, self.win_length)
-        one_of("window", self.window, ("hann", "hamming", "blackman", "rectangular", "povey"))
-        one_of("log", self.log, ("ln", "log10", "db", "log1p", "whisper", "none"))
+        one_of("window", self.window, get_args(Window))
+        one_of("log", self.log, get_args(Log))
         if not (0 <= self.f_min < self.f_max <= rate / 2 and self.floor > 0):
             raise ValueError(f"Need 0 <= f_min < f_max <= {rate / 2:g} and floor > 0, got {self}")
 
@@ -75,20 +84,20 @@ class LogMel:
         """A transform that turns a batch's samples into features, and its lengths into frames."""
         return _InLoader(self, column)
 
-    def frames(self, samples: Any) -> Any:
+    def frames(self, samples: _Count) -> _Count:
         """The number of frames for a number of samples."""
         if self.style == "kaldi":
-            return np.maximum((samples - self.win_length) // self.hop_length + 1, 0)
+            return ((samples - self.win_length) // self.hop_length + 1) * (samples >= self.win_length)
         return ((samples - self.n_fft % 2) // self.hop_length + (self.style != "whisper")) * (samples > 0)
 
     @cached_property
-    def _tables(self) -> tuple[Any, ...]:
+    def _tables(self) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         bank = mel.filter_bank(self.style, self.n_mels, self.n_fft, self.sample_rate, self.f_min, self.f_max)
         bands, bins = np.nonzero(bank)
         sparse = (np.searchsorted(bands, np.arange(self.n_mels + 1)), bins, bank[bands, bins].astype(np.float32))
         return (mel.window(self.window, self.win_length) * self.gain).astype(np.float32), sparse
 
-    def __call__(self, samples: Any) -> np.ndarray:
+    def __call__(self, samples: ArrayLike) -> np.ndarray:
         samples = np.asarray(samples)
         if samples.ndim != 1 or samples.dtype.kind != "f":
             raise ValueError(f"Give mono samples as floats of shape (T,), not {samples.dtype} {samples.shape}.")
@@ -131,13 +140,12 @@ class _InLoader:
     features: LogMel
     column: str
 
-    def check(self, dataset: Dataset) -> None:
-        """The loader calls this once."""
-        rate = dataset.settings(self.column).get("sample_rate") if self.column in dataset.columns else None
+    def check_fields(self, fields: Mapping[str, Field]) -> None:
+        rate = fields[self.column].rate if self.column in fields else None
         if rate not in (None, self.features.sample_rate):
             raise ValueError(f"Column {self.column!r} is at {rate} Hz. Pass sample_rate={rate} to LogMel.")
 
-    def __call__(self, batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
+    def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
         samples, lengths = features_of(batch, self.column)
         if samples.ndim != 2 or samples.dtype.kind != "f":
             raise ValueError(f"{self.column!r} must be float samples (B, T), not {samples.dtype} {samples.shape}.")

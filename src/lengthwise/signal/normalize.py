@@ -1,15 +1,16 @@
 """Give each channel zero mean and unit variance, by the statistics of a dataset."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import cores
 from lengthwise.base.jit import float_kernel
 from lengthwise.base.threads import on_threads
 from lengthwise.data import arrays
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.rows import Rows
 from lengthwise.signal.batches import features_of
 
 _LANES = 64  # few channels are repeated to at least this many, so that the loops vectorise
@@ -25,7 +26,7 @@ class Normalize:
         source = dataset.sequence(column)
         column = next(name for name in dataset.columns if dataset.column(name) is source)
         self.key, width = key or column, math.prod(source.shape)
-        parts = [each for each in on_threads(_moments, Dataset({"x": source}).pieces(1 << 20), cores()) if each[0]]
+        parts = [each for each in on_threads(_moments, Rows({"x": source}).pieces(1 << 20), cores()) if each[0]]
         if not parts:
             raise ValueError(f"Column {column!r} has no values to take statistics from.")
         counts, means, squares = (np.array(each, np.float64).reshape(len(parts), -1) for each in zip(*parts))
@@ -36,7 +37,7 @@ class Normalize:
         constant = std <= 1e-12 * np.abs(mean)
         self.mean, self.std = mean.reshape(source.shape), np.where(constant, 1, std).reshape(source.shape)
 
-    def __call__(self, batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
+    def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
         given, lengths = features_of(batch, self.key)
         if given.shape[2:] != np.shape(self.mean):
             raise ValueError(
@@ -56,9 +57,9 @@ def _tiled(per_channel: np.ndarray) -> np.ndarray:
     return np.tile(np.ravel(per_channel), math.lcm(np.size(per_channel), _LANES) // np.size(per_channel))
 
 
-def _moments(piece: Dataset) -> tuple[int, Any, Any]:
+def _moments(piece: Rows) -> tuple[int, np.ndarray | int, np.ndarray | int]:
     """The number of steps, and each channel's mean and summed squared distance from it."""
-    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(piece.column("x").data))[0]))
+    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(piece.column("x").arrow()))[0]))
     if not len(values):
         return 0, 0, 0
     shift = _tiled(values[0]).astype(np.float64)  # keeps the sums small where the mean is large

@@ -9,7 +9,7 @@ import pytest
 from helpers import contents, linux_only, numbered, private_bytes, python, texts
 
 import lengthwise as lw
-from lengthwise.data.store import shards
+from lengthwise.data.store import reader, shards
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_loader_outlives_its_store(store):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=2), "version 2.*Upgrade"),
+        (lambda m: m.update(version=3), "version 3.*Upgrade"),
         (lambda m: m["shards"].pop(), "edited"),
         (lambda m: m["shards"][0].update(rows=10**9), "edited"),
         (lambda m: m["shards"][0].update(file="../other.arrow"), "inside the store's folder"),
@@ -177,3 +177,21 @@ def test_private_memory_stays_flat(tmp_path):
     loader = lw.Loader(lw.from_arrow(pa.table({"x": rows}), out=tmp_path / "s"), max_tokens=4096)
     used = [(sum(len(batch["x"]) for batch in loader), private_bytes()) for _ in range(6)]
     assert {count for count, _ in used} == {10**6} and used[-1][1] - used[1][1] < 10e6
+
+
+def test_verify_follows_a_store_that_is_replaced_meanwhile(store, monkeypatch):
+    def replace_first(path, shard):
+        monkeypatch.undo()
+        numbered([1]).save(store, overwrite=True)
+        shards.check_sum(path, shard)
+
+    monkeypatch.setattr(reader, "cores", lambda: 1)
+    monkeypatch.setattr(reader, "check_sum", replace_first)
+    assert len(lw.verify(store)) == 1
+
+
+@pytest.mark.parametrize("source", ["in", "in/*", "in/**/*"])
+def test_a_store_inside_its_input_folder_is_no_input(write, tmp_path, source):
+    write("in/a.txt", "ab\n")
+    for _ in range(2):
+        assert texts(lw.read_text(tmp_path / source, out=tmp_path / "in/store", overwrite=True)) == ["ab"]

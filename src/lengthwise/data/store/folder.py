@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from lengthwise.data.store.manifest import NAME, SHARD_NAME, Manifest
 
@@ -30,7 +29,7 @@ def locked(folder: Path, wait: bool) -> Iterator[None]:
         lock.release()
 
 
-def write_synced(path: Path, parts: Iterable[Any]) -> None:
+def write_synced(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     """Write a file that is on the disk when this returns, so that renaming it can publish it."""
     with path.open("wb") as file:
         file.writelines(parts)
@@ -40,6 +39,12 @@ def write_synced(path: Path, parts: Iterable[Any]) -> None:
 
 def read_manifest(folder: Path) -> bytes | None:
     return (folder / NAME).read_bytes() if (folder / NAME).is_file() else None
+
+
+def is_store(names: list[str]) -> bool:
+    """Whether a folder with these entries is a store, or what a killed writer left of one."""
+    ours = [name for name in names if SHARD_NAME.fullmatch(name)]
+    return bool(ours) and (NAME in names or LOCK in names)
 
 
 def remove_if_unused(folder: Path) -> None:

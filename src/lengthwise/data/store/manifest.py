@@ -3,15 +3,16 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief
-from lengthwise.data.merge import Form
+from lengthwise.data.field import Field
 from lengthwise.data.vocab import Vocab
 
 NAME = "manifest.json"
-VERSION = 1
+VERSION = 2
 SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.arrow")
 
 
@@ -24,23 +25,21 @@ class Shard(NamedTuple):
 
 @dataclass
 class Manifest:
-    columns: dict[str, Form]  # as read from JSON, the types are text
+    types: dict[str, str]  # Each column's, as pyarrow prints it.
+    fields: dict[str, Field]
     shards: list[Shard]
     left_out: dict[str, int] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     sha256: str = ""  # of the rest of the manifest, once it is encoded
 
     def encode(self) -> bytes:
-        vocabs = list(dict.fromkeys(form.vocab for form in self.columns.values() if form.vocab is not None))
-        columns = [
-            {
-                "name": name,
-                "type": str(form.type),
-                "vocab": None if form.vocab is None else vocabs.index(form.vocab),
-                "settings": form.settings,
-            }
-            for name, form in self.columns.items()
-        ]
+        vocabs = list(dict.fromkeys(each.vocab for each in self.fields.values() if each.vocab is not None))
+        columns = []
+        for name, each in self.fields.items():  # Columns often share a large vocabulary, so each is written once.
+            vocab = None if each.vocab is None else vocabs.index(each.vocab)
+            columns.append(
+                {"name": name, "type": self.types[name], **replace(each, vocab=None).to_json(), "vocab": vocab}
+            )
         content = {
             "format": "lengthwise",
             "version": VERSION,
@@ -60,9 +59,9 @@ class Manifest:
         content = _parse(data)
         if content is None:
             raise ValueError(f"{where}: {NAME} is damaged, or is not that of a lengthwise store.")
-        if content.get("version") != VERSION:
+        if content.get("version") not in range(1, VERSION + 1):
             raise ValueError(
-                f"{where} has format version {brief(content.get('version'))}, and this release reads version "
+                f"{where} has format version {brief(content.get('version'))}, and this release reads up to version "
                 f"{VERSION}. Upgrade lengthwise."
             )
         try:
@@ -73,19 +72,23 @@ class Manifest:
             if (stated := content.pop("sha256")) != _sum(content):
                 raise ValueError("its checksum does not match")
             vocabs = dict(enumerate(map(Vocab.from_json, content["vocabs"])))
-            columns = {c["name"]: Form(c["type"], vocabs.get(c["vocab"]), c["settings"]) for c in content["columns"]}
-            return cls(columns, shards, content["left_out"], content["skipped"], stated)
+            types, fields = {}, {}
+            for column in content["columns"]:
+                name = column.pop("name")
+                types[name] = column.pop("type")
+                fields[name] = Field.from_json(column, vocabs.get(column["vocab"]))
+            return cls(types, fields, shards, content["left_out"], content["skipped"], stated)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{where}: {NAME} was edited or is damaged ({error}). Restore it, or prepare the store again."
             ) from None
 
 
-def _sum(content: dict[str, Any]) -> str:
+def _sum(content: dict[str, Json]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def _parse(data: bytes) -> dict[str, Any] | None:
+def _parse(data: bytes) -> dict[str, Json] | None:
     try:
         content = json.loads(data)
     except (ValueError, RecursionError):

@@ -4,14 +4,13 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from lengthwise.base.threads import on_threads
 from lengthwise.data import arrays
-from lengthwise.data.column import Column
-from lengthwise.data.dataset import Dataset
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.rows import Rows
 from lengthwise.data.store.folder import write_synced
 from lengthwise.data.store.manifest import Manifest, Shard
 
@@ -19,7 +18,7 @@ _CHECKED_ON_OPEN = 4 << 20  # the sums of a store this small take no time worth 
 _OPENED_ON_THREADS = 1 << 30  # opening a store this large is mostly waiting for the disk
 
 
-class _Parts(list[Any]):
+class _Parts(list[pa.Buffer]):
     """A file that only notes the buffers that are written to it."""
 
     closed = False
@@ -28,7 +27,8 @@ class _Parts(list[Any]):
 
 def write_shard(columns: dict[str, pa.ChunkedArray], folder: Path, number: int) -> Shard:
     # One batch opens fastest. And a slice, unlike its copy, would be padded with its neighbours' bytes.
-    table, parts = pa.RecordBatch.from_arrays(list(map(arrays.copied, columns.values())), list(columns)), _Parts()
+    table = pa.RecordBatch.from_arrays(list(map(arrays.copied, columns.values())), list(columns))
+    parts = _Parts()
     with pa.ipc.new_file(parts, table.schema) as writer:
         writer.write_batch(table)
     scratch, digest = folder / "shard.part", hashlib.sha256()
@@ -52,13 +52,13 @@ def _damaged(path: Path, cause: object) -> ValueError:
     return ValueError(f"{path} is damaged: {cause}. Copy the store again, or prepare it again.")
 
 
-def open_shards(folder: Path, manifest: Manifest, sums: bool = True) -> Dataset:
+def open_shards(folder: Path, manifest: Manifest, sums: bool = True) -> Rows:
     """Map a store. This reads and checks all offsets, since kernels trust them, but no values.
 
     With `sums`, those of a small store are checked too.
     """
     size = sum(shard.bytes for shard in manifest.shards)
-    expected = [(name, str(form.type)) for name, form in manifest.columns.items()]
+    expected = list(manifest.types.items())
     mapping = partial(_map, folder, sums and size <= _CHECKED_ON_OPEN)
     large = size > _OPENED_ON_THREADS
     tables = list(on_threads(mapping, manifest.shards, 8) if large else map(mapping, manifest.shards))
@@ -69,8 +69,8 @@ def open_shards(folder: Path, manifest: Manifest, sums: bool = True) -> Dataset:
     if not tables:
         raise _damaged(folder, "its manifest lists no shard")
     joined = pa.concat_tables(tables)
-    columns = {name: Column(joined[name], form.vocab, form.settings) for name, form in manifest.columns.items()}
-    return Dataset(columns, manifest.left_out, manifest.skipped)
+    columns = {name: ArrowColumn(joined[name], field) for name, field in manifest.fields.items()}
+    return Rows(columns, manifest.left_out, manifest.skipped)
 
 
 def _map(folder: Path, summed: bool, shard: Shard) -> pa.Table:

@@ -2,19 +2,20 @@
 
 import hashlib
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from os import PathLike
 from pathlib import Path
 
+from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import whole
 from lengthwise.data import merge
-from lengthwise.data.dataset import Dataset, join
+from lengthwise.data.column import Column
+from lengthwise.data.names import translated
+from lengthwise.data.rows import Rows, join
 from lengthwise.data.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted, write_synced
 from lengthwise.data.store.manifest import NAME, Manifest, Shard, check_replaceable
-from lengthwise.data.store.reader import opened
+from lengthwise.data.store.reader import Opened
 from lengthwise.data.store.remote import Remote, is_url
 from lengthwise.data.store.shards import open_shards, write_shard
 
@@ -23,8 +24,8 @@ _STAGE = ".partial"
 
 
 def write_store(
-    pieces: Iterable[Dataset], path: str | PathLike[str], overwrite: bool = False, shard_bytes: int | None = None
-) -> Dataset:
+    pieces: Iterable[Rows], path: PathLike, overwrite: bool = False, shard_bytes: int | None = None
+) -> Opened:
     with writing(path, overwrite, shard_bytes) as writer:
         for piece in pieces:
             writer.add(piece)
@@ -32,9 +33,7 @@ def write_store(
 
 
 @contextmanager
-def writing(
-    path: str | PathLike[str], overwrite: bool, shard_bytes: int | None, keys: Sequence[str] = ()
-) -> Iterator["Writer"]:
+def writing(path: PathLike, overwrite: bool, shard_bytes: int | None, keys: Sequence[str] = ()) -> Iterator["Writer"]:
     """A writer that has `path` to itself.
 
     `keys` names the input of each piece to come. With them, finished shards outlive a failed run, and the
@@ -86,10 +85,10 @@ class Writer:
         self._folder, self._stage = folder, folder / _STAGE
         self._shard_bytes = SHARD_BYTES if shard_bytes is None else whole("shard_bytes", shard_bytes)
         self._keys, self._origin, self._remote, self._overwrite = keys, origin, remote, overwrite
-        self._pieces: list[Dataset] = []
+        self._pieces: list[Rows] = []
         self._bytes = 0
         self._notes: list[Path] = []  # the manifest of each waiting shard
-        self._forms: dict[str, merge.Form] = {}
+        self._models: dict[str, Column] = {}  # The type and field that hold all rows so far.
         self.done = 0  # the pieces that are in shards
         self.background = ThreadPoolExecutor(1, thread_name_prefix="lengthwise")  # writes while the next is read
         self._writing: Future[None] | None = None
@@ -119,18 +118,17 @@ class Writer:
             if path.name not in kept:
                 path.unlink()
 
-    def _widen(self, rows: Dataset) -> None:
-        """Make the store's forms hold these rows too."""
-        forms = _forms(rows)
-        sides = [self._forms, forms] if self._notes else [forms]
-        self._forms = {
-            name: merge.common_form(name, [side.get(name, merge.empty_form(form)) for side in sides])
-            for name, form in (self._forms | forms).items()
+    def _widen(self, rows: Rows) -> None:
+        """Make the store's types and fields hold these rows too."""
+        sides = [self._models, rows.by_name] if self._notes else [rows.by_name]
+        self._models = {
+            name: merge.model_of(name, [merge.or_empty(side.get(name), column, 0) for side in sides])
+            for name, column in (self._models | rows.by_name).items()
         }
 
-    def add(self, piece: Dataset) -> None:
+    def add(self, piece: Rows) -> None:
         self._pieces.append(piece)
-        self._bytes += sum(column.data.nbytes for column in piece.by_name.values())
+        self._bytes += sum(column.arrow().nbytes for column in piece.by_name.values())
         # Shards grow slowly with the store, because a process can only map some 65,000 files.
         if piece.columns and self._bytes >= self._shard_bytes * min(1 + self._begun // 1024, 16):
             self._wait()
@@ -141,38 +139,35 @@ class Writer:
         if self._writing:
             self._writing.result()
 
-    def _flush(self, waiting: list[Dataset]) -> None:
-        note, pieces, rows = self._note(len(waiting)), len(waiting), join(waiting)
+    def _flush(self, waiting: list[Rows]) -> None:
+        pieces = len(waiting)
+        note = self._note(pieces)
+        rows = join(waiting)
         waiting.clear()
         self._widen(rows)
-        forms = _forms(rows)
-        shard = self._write(rows, forms, len(self._notes))
-        note.write_bytes(Manifest(forms, [shard], rows.left_out, rows.skipped).encode())  # its sum tells if it is cut
+        manifest = _manifest_of(rows.by_name, rows)
+        manifest.shards.append(self._write(rows, rows.by_name, len(self._notes)))
+        note.write_bytes(manifest.encode())  # This needs no sync, since a truncated note fails its checksum.
         self._notes.append(note)
         self.done += pieces
 
-    def _write(self, rows: Dataset, forms: dict[str, merge.Form], number: int) -> Shard:
-        rows = rows.piece(0, len(rows))  # no view
-        columns = {name: merge.or_empty(rows.by_name.get(name), form, len(rows)) for name, form in forms.items()}
-        data = {name: merge.in_form([columns[name]], form)[0] for name, form in forms.items()}
+    def _write(self, rows: Rows, models: dict[str, Column], number: int) -> Shard:
+        data = {}
+        for name, model in models.items():
+            (data[name],) = merge.converted([merge.or_empty(rows.by_name.get(name), model, len(rows))], model)
         return write_shard(data, self._stage, number)
 
-    def publish(self) -> Dataset:
+    def publish(self) -> Opened:
         self._wait()
         last = join(self._pieces)
         if last.columns:
             self._widen(last)
-        left_out: Counter[str] = Counter()
-        manifest = Manifest(self._forms, [], left_out)
-        for number, note in enumerate(self._notes):
-            part = Manifest.decode(note.read_bytes(), note)
-            manifest.shards.append(self._final(part, number))
-            manifest.skipped += part.skipped
-            left_out.update(part.left_out)
-        if len(last) or not self._notes:
-            manifest.shards.append(self._write(last, self._forms, len(self._notes)))
-        manifest.skipped += last.skipped
-        left_out.update(last.left_out)
+        notes = [Manifest.decode(note.read_bytes(), note) for note in self._notes]
+        counts = join([Rows({}, part.left_out, part.skipped) for part in [*notes, _manifest_of({}, last)]])
+        manifest = _manifest_of(translated(self._models), counts)
+        manifest.shards += [self._final(note, manifest, number) for number, note in enumerate(notes)]
+        if len(last) or not notes:
+            manifest.shards.append(self._write(last, self._models, len(notes)))
         write_synced(self._stage / "manifest.part", [manifest.encode()])
         for shard in manifest.shards:
             (self._stage / shard.file).replace(self._folder / shard.file)
@@ -181,19 +176,24 @@ class Writer:
         shutil.rmtree(self._stage)
         if self._remote:
             self._remote.upload(manifest, self._overwrite)
-        return opened(self._folder, manifest, self._origin, sums=False)
+        return Opened(open_shards(self._folder, manifest, sums=False), self._origin, manifest.sha256)
 
-    def _final(self, waiting: Manifest, number: int) -> Shard:
+    def _final(self, waiting: Manifest, final: Manifest, number: int) -> Shard:
         """A waiting shard, written again if its ids or types are not the final ones."""
-        old, had = waiting.shards[0], [(name, form.type, form.vocab) for name, form in waiting.columns.items()]
-        if had == [(name, str(form.type), form.vocab) for name, form in self._forms.items()]:
+        old = waiting.shards[0]
+        if list(waiting.types.items()) == list(final.types.items()) and all(
+            field.vocab == self._models[name].stated.vocab for name, field in waiting.fields.items()
+        ):
             return old
-        new = self._write(open_shards(self._stage, waiting, sums=False), self._forms, number)
+        new = self._write(open_shards(self._stage, waiting, sums=False), self._models, number)
         if new.file != old.file:
             with suppress(PermissionError):
                 (self._stage / old.file).unlink()
         return new
 
 
-def _forms(rows: Dataset) -> dict[str, merge.Form]:
-    return {name: merge.Form.of(column) for name, column in rows.by_name.items()}
+def _manifest_of(columns: dict[str, Column], counts: Rows) -> Manifest:
+    """With no shards yet."""
+    types = {name: str(column.type) for name, column in columns.items()}
+    fields = {name: column.stated for name, column in columns.items()}
+    return Manifest(types, fields, [], counts.left_out, counts.skipped)

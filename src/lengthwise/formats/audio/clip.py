@@ -1,11 +1,12 @@
 """One utterance, and how to decode it."""
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lengthwise.base import limits
+from lengthwise.base.aliases import Foreign, Json
 from lengthwise.base.checks import optional
 from lengthwise.formats.audio import mp3
 
@@ -17,7 +18,7 @@ _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in 
 
 class Clip(NamedTuple):
     path: str
-    fields: dict[str, Any]  # "id", and any of "text", "label", "speaker" and others
+    fields: dict[str, Json]  # "id", and any of "text", "label", "speaker" and others
     where: str  # its line in a manifest, or its path
     start: float = 0.0  # seconds
     end: float | None = None
@@ -44,7 +45,7 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
     return samples, own_rate
 
 
-def _read(file: Any, clip: Clip, channel: int | None, rate: int | None, stated: bool) -> np.ndarray:
+def _read(file: Foreign, clip: Clip, channel: int | None, rate: int | None, stated: bool) -> np.ndarray:
     own_rate = file.samplerate
     channel = clip.channel if channel is None and file.channels > 1 else channel
     if channel is not None and channel >= file.channels:
@@ -61,27 +62,27 @@ def _read(file: Any, clip: Clip, channel: int | None, rate: int | None, stated: 
     if first:
         file.seek(first)
     blocks, count = [], 0
-    while left > 0 and len(block := file.read(min(left, _BLOCK_VALUES // file.channels), "float32", always_2d=True)):
-        mixed = channel is None and file.channels > 1
-        blocks.append(
-            block @ np.full(file.channels, 1 / file.channels, np.float32) if mixed else block[:, channel or 0]
-        )
-        left, count = left - len(block), count + len(block)
+    mean = np.full(file.channels, 1 / file.channels, np.float32) if channel is None and file.channels > 1 else None
+    while count < left:
+        block = file.read(min(left - count, _BLOCK_VALUES // file.channels), "float32", always_2d=True)
+        if not len(block):
+            break
+        blocks.append(block[:, channel or 0] if mean is None else block @ mean)
+        count += len(block)
         if count > most:
             raise too_long
     if not blocks:
         raise ValueError("it holds no samples.")
     samples = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks)
     if wanted is not None and wanted - len(samples) > _OVERRUN * own_rate:
-        raise ValueError(
-            f"its segment ends at {clip.end:g} s, and the audio at {(first + len(samples)) / own_rate:g} s."
-        )
+        end = (first + len(samples)) / own_rate
+        raise ValueError(f"its segment ends at {clip.end:g} s, and the audio at {end:g} s.")
     if file.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(samples).all():
         raise ValueError("it holds samples that are NaN or infinite.")
     return samples
 
 
-def seconds(value: Any, name: str, where: str) -> float:
+def seconds(value: object, name: str, where: str) -> float:
     try:
         parts = str(value).replace(",", ".").rsplit(":", 2)  # as in 1:02:03.5
         number = sum(float(part) * 60**at for at, part in enumerate(reversed(parts)))

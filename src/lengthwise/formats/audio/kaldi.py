@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import brief
 from lengthwise.formats.audio.clip import Clip, seconds
 from lengthwise.formats.audio.locate import locator
@@ -25,7 +25,7 @@ def keyed_lines(path: str | Path, encoding: str) -> Keyed:
     return found
 
 
-def kaldi_clips(folder: Path, root: Any, encoding: str, faults: Faults) -> Iterator[Clip]:
+def kaldi_clips(folder: Path, root: PathLike | None, encoding: str, faults: Faults) -> Iterator[Clip]:
     names = {"segments": "segments", "text": "text", "speaker": "utt2spk", "language": "utt2lang"}
     tables = {field: keyed_lines(folder / name, encoding) for field, name in names.items() if (folder / name).is_file()}
     recordings = keyed_lines(folder / "wav.scp", encoding)
@@ -46,9 +46,8 @@ def kaldi_clips(folder: Path, root: Any, encoding: str, faults: Faults) -> Itera
             for field, table in tables.items():
                 if id not in table:
                     raise ValueError(f"{where}: {brief(id)} has no line in {folder / names[field]}.")
-            yield Clip(
-                locate(name), {"id": id} | {field: table[id][1] for field, table in tables.items()}, where, start, end
-            )
+            fields = {field: table[id][1] for field, table in tables.items()}
+            yield Clip(locate(name), {"id": id} | fields, where, start, end)
         except ValueError as error:
             faults.add(error)
     for id, (where, _) in tables.get("text", {}).items():
@@ -59,9 +58,6 @@ def kaldi_clips(folder: Path, root: Any, encoding: str, faults: Faults) -> Itera
 def _segment(where: str, rest: str) -> tuple[str, float, float | None]:
     if len(parts := rest.split()) != 3:
         raise ValueError(f"{where}: a segment is an id, a recording, a start and an end.")
-    to_the_end = re.fullmatch(r"-1(\.0*)?", parts[2])
-    return (
-        parts[0],
-        seconds(parts[1], "the start", where),
-        None if to_the_end else seconds(parts[2], "the end", where),
-    )
+    recording, start, end = parts
+    to_the_end = re.fullmatch(r"-1(\.0*)?", end)
+    return recording, seconds(start, "the start", where), None if to_the_end else seconds(end, "the end", where)

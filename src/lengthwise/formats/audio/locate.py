@@ -23,7 +23,7 @@ def locator(names: Sequence[str], home: Path, root: str | os.PathLike[str] | Non
             name = name.replace("\\", "/")
             name = name.split("/", cut)[-1]
             bare = files.suffix(name) not in SUFFIXES + UNREADABLE
-            return os.path.join(base, name + ending * bare)
+            return os.path.join(base, name + ending if bare else name)
 
         return locate
 

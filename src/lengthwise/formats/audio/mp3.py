@@ -6,7 +6,6 @@ can be a fraction of the audio. Told a far larger size, it decodes until the dat
 
 import io
 import os
-from typing import Any
 
 _BIT_RATE_RANGE = 41  # from 8 to 320 kbit/s
 
@@ -17,7 +16,7 @@ class _Overstated(io.BytesIO):
             return super().seek(super().seek(0, os.SEEK_END) * _BIT_RATE_RANGE + offset)
         return super().seek(offset, whence)
 
-    def readinto(self, out: Any) -> int:
+    def readinto(self, out: memoryview) -> int:  # type: ignore[override]
         if self.tell() <= len(self.getbuffer()):
             return super().readinto(out)
         out[:] = bytes(len(out))  # the decoder looks for a tag at what it takes to be the end

@@ -5,27 +5,33 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from os import PathLike
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from lengthwise.base.aliases import Json, PathLike
 from lengthwise.base.checks import brief, one_of, whole
 from lengthwise.data import arrays
-from lengthwise.data.dataset import Dataset, of_arrays
-from lengthwise.data.rows import from_values
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.dataset import Dataset
+from lengthwise.data.field import Field
+from lengthwise.data.python_values import from_values
+from lengthwise.data.rows import Rows
+from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
 from lengthwise.formats.audio.clip import Clip, decode
 from lengthwise.formats.audio.corpus import Corpus
+from lengthwise.formats.engines import Engine
 from lengthwise.formats.faults import Faults, OnError
 from lengthwise.formats.paths import Found, Pattern
-from lengthwise.formats.runner import run
-from lengthwise.formats.table.table import table_options
-from lengthwise.formats.text.reader import TextOptions
-from lengthwise.formats.tokenize import Tokenizer, token_options
-from lengthwise.formats.vocabs import label_ids, labels_of
+from lengthwise.formats.runner import Run, run
+from lengthwise.formats.table.table import NameOrPosition, TableOptions
+from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
+from lengthwise.formats.vocabs import GivenLabels, GivenVocab, label_ids, labels_of
 from lengthwise.signal.logmel import LogMel
 
+Transcribe = Callable[[dict[str, Json]], str]
 _TASK_BYTES = 1 << 20  # of audio files
 _TASK_CLIPS = 64
 
@@ -34,18 +40,29 @@ def read_audio(
     path: files.Paths,
     features: LogMel | None = None,
     sample_rate: int | None = None,
-    vocab: Any = None,
+    vocab: GivenVocab | None = None,
     *,
-    tokenizer: Any = "char",
-    columns: Mapping[str, str | int] | None = None,
-    root: str | PathLike[str] | None = None,
+    tokenizer: GivenTokenizer = "char",
+    columns: Mapping[str, NameOrPosition] | None = None,
+    root: PathLike | None = None,
     pattern: str | None = None,
-    text: bool | Callable[[dict[str, Any]], str] = True,
-    label_vocab: Any = None,
+    text: bool | Transcribe = True,
+    label_vocab: GivenLabels | None = None,
     channel: int | None = None,
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     on_error: OnError = "raise",
-    **options: Unpack[TextOptions],
+    normalize: GivenForm = "auto",
+    unknown: bool = False,
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    header: bool | None = None,
+    quoted: bool | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
+    engine: Engine = "threads",
+    workers: int | None = None,
+    progress: bool = False,
 ) -> Dataset:
     """Read a manifest, a Kaldi directory, or a folder of audio into `audio`, `id`, and `text` or `label`.
 
@@ -58,35 +75,35 @@ def read_audio(
     if features is not None and sample_rate not in (None, features.sample_rate):
         raise ValueError(f"sample_rate={sample_rate} differs from that of the features, {features.sample_rate}.")
     one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
-    settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "clips"), files.given(path)
-    corpus = Corpus(columns or {}, root, text is not False, bool(pattern), table_options(settings), faults)
+    table_options = TableOptions(encoding, delimiter, header, quoted)
+    corpus = Corpus(columns or {}, root, text is not False, bool(pattern), table_options, faults)
     clips = list(_described(corpus.clips(roots), Pattern(pattern) if pattern else None, text, faults))
     if not clips:
         raise ValueError(f"{files.named(roots)} gives no rows. {''.join(faults.skipped[:1])}".strip())
     if vocab is not None and not any("text" in clip.fields for clip in clips):
         vocab, label_vocab = None, label_vocab or vocab
-    fields = _field_columns(
-        clips, Tokenizer.of(tokenizer, vocab, **token_options(settings)), labels_of(label_vocab, vocab)
-    )
+    others = _other_columns(clips, Tokenizer.of(tokenizer, vocab, normalize, unknown), labels_of(label_vocab, vocab))
     channel = None if channel is None else whole("channel", channel, 0)
-    rate = features.sample_rate if features else None if sample_rate is None else whole("sample_rate", sample_rate)
+    rate = features.sample_rate if features else sample_rate
+    rate = None if rate is None else whole("sample_rate", rate)
     read = _Decode(features, rate or _first_rate(clips), rate is not None, channel, np.dtype(dtype), on_error)
-    tasks = list(_tasks(clips, fields, faults))
+    tasks = list(_tasks(clips, Rows(others, faults.left_out, faults.skipped)))
 
     def keys() -> list[str]:
-        forms = [(c.data.type, c.vocab and c.vocab.to_json()) for c in fields.by_name.values()]
-        job = _digest(read, forms)
-        return [_digest(job, task.clips, task.stamps, task.fields.skipped) for task in tasks]
+        job = _digest(read, [(column.type, column.stated.to_json()) for column in others.values()])
+        return [_digest(job, task.clips, task.stamps, task.others.skipped) for task in tasks]
 
-    return run(read, tasks, source=files.named(roots), keys=keys, **settings)
+    return run(read, tasks, files.named(roots), Run(out, overwrite, shard_bytes, engine, workers, progress), keys)
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def _described(clips: Iterator[Clip], pattern: Pattern | None, text: Any, faults: Faults) -> Iterator[Clip]:
+def _described(
+    clips: Iterator[Clip], pattern: Pattern | None, text: bool | Transcribe, faults: Faults
+) -> Iterator[Clip]:
     for clip in clips:
         try:
             clip.fields.update(pattern.fields(Found(clip.path, clip.path.replace("\\", "/"))) if pattern else {})
@@ -100,32 +117,32 @@ def _described(clips: Iterator[Clip], pattern: Pattern | None, text: Any, faults
         yield clip
 
 
-def _field_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Any) -> Dataset:
+def _other_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Vocab | None) -> dict[str, ArrowColumn]:
     """All but the audio. The vocabularies are known before decoding starts, so no shard is written twice."""
-    columns: dict[str, Any] = {}
 
     def where(row: int) -> str:
         return clips[row].where
 
+    columns = {}
     names = {name: None for clip in clips for name in clip.fields}
     for name in sorted(names, key=lambda name: (name != "text", name != "id", name)):
-        values = [clip.fields.get(name) for clip in clips]
+        values: list[Json] = [clip.fields.get(name) for clip in clips]
+        odd_row = next((row for row, value in enumerate(values) if not isinstance(value, str)), None)
         if name == "text":
-            for row in (row for row, value in enumerate(values) if not isinstance(value, str)):
-                raise ValueError(f"{where(row)}: the transcript is {brief(values[row])}, where text was expected.")
-            (ids,), vocab = tokenizer([arrays.strings(values)], where)  # type: ignore[arg-type]
-            columns[name] = ids, vocab
+            if odd_row is not None:
+                raise ValueError(f"{where(odd_row)}: the transcript is {brief(values[odd_row])}, not text.")
+            (columns[name],) = tokenizer([arrays.strings(values)], where)
         elif name == "label":
             labels, vocab = label_ids(values, label_vocab, where)
-            columns[name] = arrays.from_numpy(labels), vocab
-        elif all(isinstance(value, str) for value in values):
-            columns[name] = arrays.strings(values)  # type: ignore[arg-type]
+            columns[name] = ArrowColumn(arrays.from_numpy(labels), Field("class", vocab=vocab))
+        elif odd_row is None:
+            columns[name] = ArrowColumn(arrays.strings(values))
         else:
             try:
-                columns[name] = from_values(values, name)
-            except ValueError:  # of mixed types
-                columns[name] = arrays.strings([json.dumps(value) for value in values])
-    return of_arrays(columns)
+                columns[name] = ArrowColumn(from_values(values, name))
+            except ValueError:  # The values are of mixed types.
+                columns[name] = ArrowColumn(arrays.strings([json.dumps(value) for value in values]))
+    return columns
 
 
 def _first_rate(clips: list[Clip]) -> int:
@@ -137,18 +154,21 @@ def _first_rate(clips: list[Clip]) -> int:
 
 class _Task(NamedTuple):
     clips: list[Clip]
-    stamps: list[Any]
-    fields: Dataset
+    stamps: list[object]
+    others: Rows
 
 
-def _tasks(clips: list[Clip], fields: Dataset, faults: Faults) -> Iterator[_Task]:
-    fields = Dataset(fields.by_name, faults.left_out, faults.skipped)
-    start, size, stamps = 0, 0.0, []
+def _tasks(clips: list[Clip], others: Rows) -> Iterator[_Task]:
+    start, size = 0, 0.0
+    stamps: list[object] = []
     for stop, clip in enumerate(clips, 1):
         stamps.append(stamp := files.stamp(clip.path))
-        size += (clip.end - clip.start) * 32000 if clip.end is not None else stamp[1] if stamp else 0
+        if clip.end is not None:
+            size += (clip.end - clip.start) * 32000
+        elif stamp is not None:
+            size += stamp[1]
         if size >= _TASK_BYTES or len(stamps) == _TASK_CLIPS or stop == len(clips):
-            yield _Task(clips[start:stop], stamps, fields.piece(start, stop))
+            yield _Task(clips[start:stop], stamps, others.piece(start, stop))
             start, size, stamps = stop, 0, []
 
 
@@ -161,7 +181,7 @@ class _Decode:
     dtype: np.dtype
     on_error: OnError
 
-    def __call__(self, task: _Task) -> Dataset:
+    def __call__(self, task: _Task) -> Rows:
         faults, kept, sounds = Faults(self.on_error, "clips"), [], []
         for number, clip in enumerate(task.clips):
             try:
@@ -183,9 +203,11 @@ class _Decode:
         values = np.concatenate(sounds or [np.empty(shape)])
         if self.dtype == np.float16 and np.abs(values).max(initial=0) > 65504:
             raise ValueError(f"{task.clips[0].where} or a clip after it has values beyond float16. Use float32.")
-        settings = {"sample_rate": self.rate} | ({"features": asdict(self.features)} if self.features else {})
+        settings = {"features": asdict(self.features)} if self.features else {}
         audio = arrays.sequences(values.astype(self.dtype, copy=False), arrays.starts_of(list(map(len, sounds))))
-        fields = task.fields.select(kept) if faults.skipped else task.fields
-        faults.left_out.update(fields.left_out)
-        columns = {"audio": (audio, None, settings), **fields.by_name}
-        return of_arrays(columns, faults.left_out, fields.skipped + faults.skipped)
+        columns = {"audio": ArrowColumn(audio, Field("audio", rate=self.rate or None, settings=settings))}
+        for name, column in task.others.by_name.items():
+            data = column.take(np.array(kept, np.int64)) if faults.skipped else column.arrow()
+            columns[name] = ArrowColumn(data, column.stated)
+        faults.left_out.update(task.others.left_out)
+        return Rows(columns, faults.left_out, task.others.skipped + faults.skipped)

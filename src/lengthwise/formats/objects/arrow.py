@@ -4,38 +4,49 @@ import re
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Protocol, runtime_checkable
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from lengthwise.base.checks import as_list, brief, listed
+from lengthwise.base.aliases import Foreign
+from lengthwise.base.checks import brief, listed
 from lengthwise.data import arrays
-from lengthwise.data.dataset import PIECE_BYTES
+from lengthwise.data.rows import PIECE_BYTES
 from lengthwise.formats import files
 
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")  # the index of a data frame, if it has no name
 
 
-def is_path(source: Any) -> bool:
+@runtime_checkable
+class _HuggingFaceDataset(Protocol):
+    def with_format(self, type: str) -> Foreign: ...
+
+
+def is_path(source: object) -> bool:
     return isinstance(source, str | PathLike | list | tuple)
 
 
-def tables_of(source: Any, columns: Any) -> Iterator[pa.Table]:
+def may_change(source: object) -> bool:
+    """Whether its owner can write to the memory of a table, which Arrow shares with data frames and NumPy arrays."""
+    return not is_path(source) and not getattr(source, "cache_files", None)
+
+
+def tables_of(source: Foreign, columns: list[str]) -> Iterator[pa.Table]:
     return _parquet(source, columns) if is_path(source) else _in_memory(source, columns)
 
 
-def chosen(names: list[str], columns: Any) -> list[str]:
+def chosen(names: list[str], columns: list[str]) -> list[str]:
     """The columns asked for, which must be among `names`, or else all."""
-    for name in as_list(columns):
+    for name in columns:
         if name not in names:
             raise ValueError(f"There is no column {brief(name)}. The columns are {listed(names)}.")
     if len(set(names)) < len(names):
         raise ValueError(f"Two columns have the same name among {listed(names)}. Rename one.")
-    return as_list(columns) or [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
+    return columns or [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
 
 
-def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
+def _parquet(paths: files.Paths, columns: list[str]) -> Iterator[pa.Table]:
     from pyarrow import parquet
 
     roots, first = files.given(paths), None
@@ -52,7 +63,8 @@ def _parquet(paths: Any, columns: Any) -> Iterator[pa.Table]:
                 schema = file.schema_arrow
                 parts = {name: value for name, value in _partition(path, folders).items() if name not in schema.names}
                 names = chosen([*schema.names, *parts], columns)
-                if set(names) != set(first := first or names):
+                first = first or names
+                if set(names) != set(first):
                     raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
                 size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
                 rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
@@ -77,14 +89,14 @@ def _schema(names: list[str], stored: pa.Schema) -> pa.Schema:
     return pa.schema(fields, stored.metadata)
 
 
-def _in_memory(source: Any, columns: Any) -> Iterator[pa.Table]:
-    if isinstance(source, Mapping) and any(hasattr(part, "with_format") for part in source.values()):
+def _in_memory(source: Foreign, columns: list[str]) -> Iterator[pa.Table]:
+    if isinstance(source, Mapping) and any(isinstance(part, _HuggingFaceDataset) for part in source.values()):
         raise ValueError(f"This holds several datasets. Choose one of {listed(source)}.")
-    if hasattr(source, "with_format"):  # Hugging Face: only this honours its select, shuffle and filter
+    if isinstance(source, _HuggingFaceDataset):  # Its table alone would ignore its select, shuffle and filter.
         if getattr(source, "format", {}).get("type") == "custom":
             raise ValueError("This dataset has a transform, which its Arrow data lacks. Pass it to `from_rows`.")
         viewed = getattr(source, "_indices", True) is not None
-        tables = source.with_format("arrow").iter(4096) if viewed else [source.data.table]
+        tables = source.with_format("arrow").iter(4096) if viewed else [source.data.table]  # type: ignore[attr-defined]
     else:
         try:
             tables = [source if isinstance(source, pa.Table) else pa.table(source)]

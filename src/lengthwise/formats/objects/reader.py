@@ -1,148 +1,171 @@
-"""Read what is in Python already: dicts, Arrow tables, Hugging Face datasets; and Parquet files."""
+"""Read dicts, Arrow tables, data frames, Hugging Face datasets and Parquet files."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Unpack
 
 import pyarrow as pa
 
+from lengthwise.base.aliases import Foreign, Names, PathLike
 from lengthwise.base.checks import as_list, brief
-from lengthwise.data import arrays
+from lengthwise.data import arrays, names
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.column import Column
 from lengthwise.data.conform import conform
-from lengthwise.data.dataset import NOTES, Dataset, of_arrays
-from lengthwise.data.rows import arrays_of_rows
-from lengthwise.data.vocab import Vocab
+from lengthwise.data.dataset import FIELD_KEY, Dataset
+from lengthwise.data.field import Field
+from lengthwise.data.mapping import check_ids
+from lengthwise.data.python_values import arrays_of_rows
+from lengthwise.data.rows import Rows
+from lengthwise.data.vocab import IGNORE, Vocab
+from lengthwise.formats.engines import Engine
+from lengthwise.formats.files import Paths
 from lengthwise.formats.objects import arrow
-from lengthwise.formats.runner import RunOptions, run
-from lengthwise.formats.tokenize import Tokenizer, TokenOptions, token_options
-from lengthwise.formats.vocabs import Where, label_ids, labels_of
+from lengthwise.formats.runner import Run, run
+from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
+from lengthwise.formats.vocabs import GivenLabels, GivenVocab, Where, label_ids, labels_of
 
 
-class ObjectOptions(RunOptions, TokenOptions, total=False):
-    text: str | Sequence[str]  # columns of texts to tokenize, or of lists of tokens
-    tokenizer: Any
-    vocab: Any  # of the text columns
-    label: str | Sequence[str]  # columns of class names, to turn into ids
-    label_vocab: Any
-
-
-def from_rows(rows: Iterable[Mapping[str, Any]], **options: Unpack[ObjectOptions]) -> Dataset:
+def from_rows(
+    rows: Iterable[Mapping[str, object]],
+    *,
+    text: Names | None = None,
+    tokenizer: GivenTokenizer = "char",
+    vocab: GivenVocab | None = None,
+    normalize: GivenForm = "auto",
+    unknown: bool = False,
+    label: Names | None = None,
+    label_vocab: GivenLabels | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
+    engine: Engine = "threads",
+    workers: int | None = None,
+    progress: bool = False,
+) -> Dataset:
     """A dataset from dicts. Lists, arrays and tensors become sequences, and keep their types.
+
+    `text` names columns of texts, or of lists of words, to tokenize. Without it, `tokenizer` or `vocab` says what the
+    ids in the rows stand for. `label` names columns of classes or tags, to turn into ids.
 
     >>> from_rows([{"x": [5, 6, 7], "y": 1}, {"x": [8], "y": 0}]).lengths("x").tolist()
     [3, 1]
     """
     tables = (pa.Table.from_arrays(list(each.values()), list(each)) for each in arrays_of_rows(rows))
-    return _run(tables, "from_rows", True, dict(options))
+    made = Tokenizer.of(tokenizer, vocab, normalize, unknown)
+    read = _Read(as_list(text), made, as_list(label), labels_of(label_vocab, vocab), is_conformed=True, copies=False)
+    return run(read, _numbered(tables), "from_rows", Run(out, overwrite, shard_bytes, engine, workers, progress))
 
 
-def from_arrow(table: Any, columns: Sequence[str] | None = None, **options: Unpack[ObjectOptions]) -> Dataset:
-    """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, or Parquet files."""
+def from_arrow(
+    table: Paths | pa.Table | Foreign,
+    columns: Names | None = None,
+    *,
+    text: Names | None = None,
+    tokenizer: GivenTokenizer = "char",
+    vocab: GivenVocab | None = None,
+    normalize: GivenForm = "auto",
+    unknown: bool = False,
+    label: Names | None = None,
+    label_vocab: GivenLabels | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
+    engine: Engine = "threads",
+    workers: int | None = None,
+    progress: bool = False,
+) -> Dataset:
+    """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, or Parquet files. See `from_rows`."""
+    made = Tokenizer.of(tokenizer, vocab, normalize, unknown)
+    copies = out is None and arrow.may_change(table)
+    read = _Read(as_list(text), made, as_list(label), labels_of(label_vocab, vocab), is_conformed=False, copies=copies)
     source = table if arrow.is_path(table) else "The table"
-    return _run(arrow.tables_of(table, columns), source, False, dict(options))
+    options = Run(out, overwrite, shard_bytes, engine, workers, progress)
+    return run(read, _numbered(arrow.tables_of(table, as_list(columns))), source, options)
 
 
-def _run(tables: Iterator[pa.Table], source: object, conformed: bool, options: dict[str, Any]) -> Dataset:
-    vocab = options.pop("vocab", None)
-    tokenizer = Tokenizer.of(options.pop("tokenizer", "char"), vocab, **token_options(options))
-    text, label = as_list(options.pop("text", None)), as_list(options.pop("label", None))
-    given = None if text or tokenizer.grows else tokenizer.vocab  # for rows that hold ids already
-    read = _Read(conformed, text, tokenizer, given, label, labels_of(options.pop("label_vocab", None), vocab))
-
-    def tasks() -> Iterator[tuple[int, pa.Table]]:
-        first = 0
-        for table in tables:
-            yield first, table
-            first += len(table)
-
-    return run(read, tasks(), source=source, **options)
+def _numbered(tables: Iterator[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+    first = 0
+    for table in tables:
+        yield first, table
+        first += len(table)
 
 
 @dataclass(frozen=True)
 class _Read:
-    conformed: bool
     text: list[str]
     tokenizer: Tokenizer
-    given: Vocab | None
     label: list[str]
-    label_vocab: Any
+    label_vocab: Vocab | None
+    is_conformed: bool
+    copies: bool
 
-    def __call__(self, task: tuple[int, pa.Table]) -> Dataset:
+    def __call__(self, task: tuple[int, pa.Table]) -> Rows:
         first, table = task
         if not set(self.text + self.label) <= set(table.column_names):
-            table = table.flatten()  # they may be fields, as in "translation.en"
+            table = table.flatten()  # They may be nested, as in "translation.en".
             arrow.chosen(table.column_names, self.text + self.label)
-        columns = {name: arrays.whole_array(data) for name, data in zip(table.column_names, table.columns)}
-        if not self.conformed:
-            columns = {name: conform(array, name, first) for name, array in columns.items()}
-        notes = {each.name: _our_notes(each.metadata[NOTES]) for each in table.schema if NOTES in (each.metadata or ())}
-        vocabs = _class_names(table.schema) | {name: vocab for name, (vocab, _) in notes.items()}
 
         def where(row: int) -> str:
             return f"Row {first + row}"
 
+        data = {}
+        for name, chunks in zip(table.column_names, table.columns):
+            array = arrays.copied(chunks) if self.copies else arrays.whole_array(chunks)
+            data[name] = array if self.is_conformed else conform(array, name, first)
+        fields = _fields_in(table.schema)
+        columns: dict[str, Column] = {name: ArrowColumn(array, fields.get(name)) for name, array in data.items()}
         if self.text:
-            ids, vocab = self.tokenizer(_texts({name: columns[name] for name in self.text}, where), where)
-            columns |= zip(self.text, ids)
-            vocabs |= dict.fromkeys(self.text, vocab)
-        elif self.given is not None:
-            vocabs |= dict.fromkeys(_id_columns(columns, self.given, first), self.given)
+            columns |= zip(self.text, self.tokenizer(_texts({name: data[name] for name in self.text}, where), where))
+        elif not self.tokenizer.grows:
+            for name in names.id_columns({name: each for name, each in columns.items() if name not in self.label}):
+                columns[name] = columns[name].with_field(replace(columns[name].stated, vocab=self.tokenizer.vocab))
+                check_ids(name, columns[name], "Pass the tokenizer that made it.", first)
         for name in self.label:
-            columns[name], vocabs[name] = self._labels(columns[name], vocabs.get(name), where)
-        settings = {name: each for name, (_, each) in notes.items()}
-        return of_arrays({name: (array, vocabs.get(name), settings.get(name, {})) for name, array in columns.items()})
+            ids, vocab = self._labels(data[name], columns[name].stated.vocab, where)
+            columns[name] = ArrowColumn(ids, Field(vocab=vocab))
+        return Rows(columns)
 
     def _labels(self, column: pa.Array, own: Vocab | None, where: Where) -> tuple[pa.Array, Vocab]:
         """One class for each row or, as with tags, for each step."""
         if pa.types.is_large_list(column.type):
             steps, offsets = arrays.steps_of(column)
-            ids, vocab = self._labels(steps, own, lambda at: where(int(offsets.searchsorted(at, "right")) - 1))
+            ids, vocab = self._labels(steps, own, lambda at: where(arrays.row_at(offsets, at)))
             return arrays.sequences(ids, offsets), vocab
         found = column.to_pylist()
-        if own:  # Hugging Face marks a row that has no label with -1
-            found = list(map(dict(enumerate(own.tokens)).get, found))
+        if own:  # Hugging Face marks a row that has no label with -1, which then counts as missing.
+            found = list(map((dict(enumerate(own.tokens)) | {IGNORE: IGNORE}).get, found))
         labels, vocab = label_ids(found, self.label_vocab or own, where)
         return arrays.from_numpy(labels), vocab
 
 
 def _texts(columns: dict[str, pa.Array], where: Where) -> list[pa.Array]:
     """The columns, which must all be texts, or all lists of tokens."""
-    split = any(pa.types.is_large_list(array.type) for array in columns.values())
-    kind = pa.large_list(pa.large_string()) if split else pa.large_string()
+    are_split = any(pa.types.is_large_list(array.type) for array in columns.values())
+    kind = pa.large_list(pa.large_string()) if are_split else pa.large_string()
     for name, array in columns.items():
-        if array.null_count or array.type not in (kind, arrays.UNTYPED) or (split and array.flatten().null_count):
+        if array.null_count or array.type not in (kind, arrays.UNTYPED) or (are_split and array.flatten().null_count):
             rows = array.to_pylist()
-            row = next((at for at, each in enumerate(rows) if each is None or (type(each) is list and None in each)), 0)
+            row = next((at for at, each in enumerate(rows) if each is None or None in as_list(each)), 0)
             raise ValueError(f"{where(row)}: {name!r} is {brief(rows[row])}, not text.")
     return [array.cast(kind) for array in columns.values()]
 
 
-def _id_columns(columns: dict[str, pa.Array], vocab: Vocab, first: int) -> Iterator[str]:
-    """The sequences of whole numbers, which a vocabulary given without `text` applies to."""
-    for name, array in columns.items():
-        sequence, shape, dtype = arrays.describe(array.type)
-        if sequence and not shape and dtype is not None and dtype.kind in "iu":
-            steps, offsets = arrays.steps_of(array)
-            ids = arrays.to_numpy(steps)
-            for at in ((ids < 0) | (ids >= len(vocab))).nonzero()[0][:1]:
-                row = first + int(offsets.searchsorted(at, "right")) - 1
-                raise ValueError(f"Column {name!r}, row {row}: the id {ids[at]} is not in {vocab}.")
-            yield name
+def _fields_in(schema: pa.Schema) -> dict[str, Field]:
+    """The class names that Hugging Face keeps in a table's metadata, and the fields that `to_arrow` does."""
+    fields = {}
+    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    for name, feature in features.items():
+        step = feature.get("feature", feature) if isinstance(feature, dict) else {}
+        if isinstance(step, dict) and step.get("_type") == "ClassLabel" and "names" in step:
+            fields[name] = Field(vocab=Vocab("label", tuple(step["names"])))
+    for column in schema:
+        if FIELD_KEY in (column.metadata or ()):
+            fields[column.name] = _parsed_field(column.metadata[FIELD_KEY])
+    return fields
 
 
 @lru_cache(maxsize=8)
-def _our_notes(text: bytes) -> tuple[Vocab | None, dict[str, Any]]:
-    vocab, settings = json.loads(text)
-    return vocab and Vocab.from_json(vocab), settings
-
-
-def _class_names(schema: pa.Schema) -> dict[str, Vocab | None]:
-    """The names that Hugging Face keeps for its label columns."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    return {
-        name: Vocab("label", tuple(feature["names"]))
-        for name, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
-    }
+def _parsed_field(text: bytes) -> Field:
+    return Field.from_json(json.loads(text))

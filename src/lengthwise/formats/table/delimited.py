@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,7 +79,7 @@ class DelimitedBlock:
         lines, header = data.decode().split("\n"), self._header
         if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
             cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
-            data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + b"x" * bool(found[1].strip()), data)
+            data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + (b"x" if found[1].strip() else b""), data)
         line = 0
         for record in data.split(b"\n"):
             text = lines[line]
@@ -149,10 +148,10 @@ class DelimitedBlock:
             chosen = [column.filter(kept) for column in chosen]
         return chosen
 
-    def labels(self, column: int) -> list[Any]:
+    def labels(self, column: int) -> list[str | None]:
         return [re.sub(r"^(-?\d+)\.0+$", r"\1", cell) or None for cell in self.texts([column])[0].to_pylist()]
 
-    def values(self) -> list[dict[Any, Any]]:
+    def values(self) -> list[dict[int, str]]:
         """The rows, keyed by position."""
         columns = self.texts(range(self.dialect.width))
         return [dict(enumerate(row)) for row in zip(*(column.to_pylist() for column in columns))]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
 
+from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief
 from lengthwise.data import arrays
 from lengthwise.formats.lines import Lines
@@ -31,7 +31,7 @@ class JsonBlock:
     def places(self) -> Iterator[str]:
         return (self.lines.where(at) for at, _ in self._lines())
 
-    def values(self, most: int | None = None) -> list[dict[Any, Any]]:
+    def values(self, most: int | None = None) -> list[dict[str, Json]]:
         """The rows, with whatever keys and types each has. A key of a nested object reads as "outer.inner"."""
         rows = []
         for at, line in islice(self._lines(), most):
@@ -45,7 +45,7 @@ class JsonBlock:
             rows.append(_flat(row) if line.count(b"{") > 1 else row)
         return rows
 
-    def labels(self, column: int) -> list[Any]:
+    def labels(self, column: int) -> list[Json]:
         return [row.get(self.names[column]) for row in self.values()]
 
     def texts(self, columns: Sequence[int]) -> list[pa.Array]:
@@ -72,8 +72,8 @@ class JsonBlock:
         return [arrays.strings([row[name] for row in rows]) for name in names]
 
 
-def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flat(row: dict[str, Json], prefix: str = "") -> dict[str, Json]:
+    flat: dict[str, Json] = {}
     for key, value in row.items():
         deeper = isinstance(value, dict) and prefix.count(".") < _DEPTH
         flat |= _flat(value, f"{prefix}{key}.") if deeper else {prefix + key: value}

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +19,12 @@ from lengthwise.formats.table.dialect import MISSING, is_number
 from lengthwise.formats.table.table import Table
 
 Types = dict[int, pa.DataType]
-Cells = list[Any]  # a NumPy array for each column of numbers, with NaN for what is missing; an Arrow one for text
+Cells = list[np.ndarray | pa.Array]  # Numbers are in NumPy, with NaN for what is missing, and text is in Arrow.
 
 
 def cells_of(table: Table, types: Types, blocks: int | None = None, threads: int = 1) -> Cells:
     """Some columns, of all blocks or of the first few. Whole numbers may turn out to be floats."""
-    parts = list(on_threads_if_several(partial(_cells, types=types), islice(table.blocks(), blocks), threads))
+    parts = list(on_threads_if_several(partial(_cells, types=types), islice(table.delimited_blocks(), blocks), threads))
     if not any(len(part[0]) for part in parts):
         raise ValueError(f"{table.path} has a header but no rows.")
     return [(np.concatenate if isinstance(c[0], np.ndarray) else pa.concat_arrays)(c) for c in zip(*parts)]
@@ -34,7 +33,7 @@ def cells_of(table: Table, types: Types, blocks: int | None = None, threads: int
 def cells_of_each(tables: Sequence[Table], types: Types) -> list[Cells] | None:
     """The same for tables of one dialect, or None if any has a fault or a blank row."""
     with suppress(ValueError):
-        each: list[list[Any]] = [list(table.blocks()) for table in tables]
+        each = [list(table.delimited_blocks()) for table in tables]
         blocks = [block for some in each for block in some]
         if all(each) and len({block.quoted for block in blocks}) == 1:
             joined = replace(blocks[0], lines=blocks[0].lines._replace(data=b"".join(b.lines.data for b in blocks)))
@@ -54,7 +53,7 @@ def _parsed(block: DelimitedBlock, types: Types) -> Cells | None:
     return None
 
 
-def _plain(column: pa.Array) -> Any:
+def _plain(column: pa.Array) -> np.ndarray | pa.Array:
     if column.type == pa.large_string():
         return column
     values = arrays.to_numpy(column)
@@ -80,7 +79,8 @@ def _cast(block: DelimitedBlock, given: pa.Array, column: int, kind: pa.DataType
             return _plain(texts.cast(each))
     valid = [text is None or (is_number(text) and text.isascii() and "," not in text) for text in texts.to_pylist()]
     row, dialect = int(np.argmin(valid)), block.dialect
-    name, mark = dialect.names[column] if dialect.names else column, "comma" if dialect.decimal_comma else "point"
+    name = dialect.names[column] if dialect.names else column
+    mark = "comma" if dialect.decimal_comma else "point"
     raise ValueError(
         f"{block.where(row)}: {brief(given[row].as_py())} in column {name!r} is not a plain number with a decimal "
         f"{mark}. Fix the cell."

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import NamedTuple
 
-from lengthwise.base.checks import brief, listed, take_options
+from lengthwise.base.checks import brief, listed
 from lengthwise.formats.files import suffix
 from lengthwise.formats.lines import BLOCK_BYTES, Lines, line_blocks
 from lengthwise.formats.table.delimited import BadQuote, DelimitedBlock, whole_records
@@ -17,19 +17,16 @@ from lengthwise.formats.table.jsonl import JsonBlock, from_array
 Block = DelimitedBlock | JsonBlock
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (".csv", ".tsv", ".psv", *JSON_SUFFIXES)
+NameOrPosition = str | int
 
 
-class TableOptions(TypedDict, total=False):
-    """What settles an ambiguous table. None means: work it out from the file."""
+class TableOptions(NamedTuple):
+    """What settles an ambiguous table. With None, it is worked out from the file."""
 
-    encoding: str
-    delimiter: str | None
-    header: bool | None
-    quoted: bool | None
-
-
-def table_options(options: dict[str, Any]) -> TableOptions:
-    return take_options(options, TableOptions)
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header: bool | None = None
+    quoted: bool | None = None
 
 
 class Table:
@@ -45,11 +42,11 @@ class Table:
         numeric: bool = False,
         block_bytes: int = BLOCK_BYTES,
         known: dict[bytes, Dialect] | None = None,
-        **options: Unpack[TableOptions],
+        options: TableOptions = TableOptions(),  # noqa: B008 (It is a tuple.)
     ) -> None:
         self.path, self._size = path, block_bytes
-        self._encoding, self._quoted = options.get("encoding", "utf-8"), options.get("quoted")
-        delimiter = "\t" if options.get("delimiter") == "\\t" else options.get("delimiter")
+        self._encoding, self._quoted = options.encoding, options.quoted
+        delimiter = "\t" if options.delimiter == "\\t" else options.delimiter
         if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii()):
             raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
         self._rest = self._read()
@@ -62,7 +59,7 @@ class Table:
             self.names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
         else:
             known, line = {} if known is None else known, data[: data.find(b"\n")]
-            self.dialect = known.get(line) or sniff(data, expect, numeric, delimiter, options.get("header"))
+            self.dialect = known.get(line) or sniff(data, expect, numeric, delimiter, options.header)
             if self.dialect is None:
                 raise ValueError(f"{path} is empty.")
             self.names = self.dialect.names or ()
@@ -83,7 +80,7 @@ class Table:
         exact = [at for at, each in enumerate(self.names) if each == name]
         return exact or [at for at, each in enumerate(self.names) if plain(each) == plain(name)]
 
-    def find(self, column: str | int) -> int:
+    def find(self, column: NameOrPosition) -> int:
         """The position of the column with this name or position."""
         if not isinstance(column, str):
             if not 0 <= column < self.width:
@@ -111,9 +108,15 @@ class Table:
 
     def blocks(self) -> Iterator[Block]:
         """The rows below the header. This can be called once."""
+        if self.dialect is not None:
+            return self.delimited_blocks()
+        return (
+            JsonBlock(block, self.names) for block in self._body(self._rest) if block.data and not block.data.isspace()
+        )
+
+    def delimited_blocks(self) -> Iterator[DelimitedBlock]:
+        assert self.dialect is not None
         dialect, lines = self.dialect, self._body(self._rest)
-        if dialect is None:
-            return (JsonBlock(block, self.names) for block in lines if block.data and not block.data.isspace())
         quoted = self._is_quoted(dialect.delimiter) if self._quoted is None else self._quoted
         lines = whole_records(lines, dialect.delimiter) if quoted else lines
         return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data and not block.data.isspace())

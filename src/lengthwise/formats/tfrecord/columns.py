@@ -2,15 +2,17 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lengthwise.data import arrays
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.field import Field
 from lengthwise.data.merge import RAGGED
 from lengthwise.formats.tfrecord import messages
-from lengthwise.formats.tfrecord.schema import TEXT_TYPES, Spec
+from lengthwise.formats.tfrecord.schema import TEXT_TYPES, Decoding, Schema
 from lengthwise.formats.tfrecord.source import Records
 
 MAX_FEATURES = 4096
@@ -27,20 +29,21 @@ class _Feature(NamedTuple):
     frames: tuple[np.ndarray, np.ndarray] | None  # in a feature list: each frame's values, each record's frames
 
 
-def columns_of(block: Records, specs: dict[str, Spec], ours: bool, only: list[str]) -> dict[str, Any]:
+def columns_of(block: Records, schema: Schema, ours: bool, only: list[str]) -> dict[str, ArrowColumn]:
     found = _find_features(block, ours)
-    columns: dict[str, Any] = {}
+    columns = {}
     for (section, name), spans in sorted(found.items(), key=lambda item: item[0][::-1]):
         if section == messages.FEATURE_LISTS and (messages.FEATURES, name) in found:
             name += "_frames"
         if (only and name not in only) or (section != messages.EXACT and (messages.EXACT, name) in found):
             continue
-        feature, spec = _read(block, name, spans, section == messages.FEATURE_LISTS), specs.get(name)
-        if spec is None or spec.shape is None:
-            columns[name] = _as_found(feature), None, {RAGGED: True} if feature.frames else {}
+        feature = _read(block, name, spans, section == messages.FEATURE_LISTS)
+        told = schema.get(name)
+        if told is None or told.shape is None:
+            columns[name] = ArrowColumn(_as_found(feature), Field(settings={RAGGED: True} if feature.frames else {}))
         else:
-            columns[name] = _as_told(block, name, feature, spec, ours), spec.vocab, spec.settings or {}
-    return {name: columns[name] for name in (specs if ours else ()) if name in columns} | columns
+            columns[name] = ArrowColumn(_as_told(block, name, feature, told, ours), told.field)
+    return {name: columns[name] for name in schema if ours and name in columns} | columns
 
 
 def _find_features(block: Records, ours: bool) -> dict[tuple[int, str], np.ndarray]:
@@ -51,7 +54,8 @@ def _find_features(block: Records, ours: bool) -> dict[tuple[int, str], np.ndarr
             raise ValueError(f"{block.where(0)}: the records from here have over {MAX_FEATURES} features, the limit.")
         keys, values = np.empty((room, 3), np.int64), np.zeros((room, len(block.spans), 2), np.int32)
         good = np.ones(len(block.spans), bool)
-        count, room = messages.scan(block.data, block.spans, ours, keys, values, good), room * 8
+        count = messages.scan(block.data, block.spans, ours, keys, values, good)
+        room *= 8
     if not good.all():
         raise Malformed(~good)
     names = [block.data[start:stop].tobytes().decode(errors="backslashreplace") for _, start, stop in keys[:count]]
@@ -84,12 +88,10 @@ def _read(block: Records, name: str, spans: np.ndarray, is_list: bool) -> _Featu
     raw = raw[:filled] if 2 * filled > room else raw[:filled].copy()
     if kind == messages.BYTES:
         values = arrays.binaries(raw, np.append(0, numbers[:used]), pa.large_binary())
+    elif kind:
+        values = arrays.from_numpy(raw.view("<f4") if kind == messages.FLOATS else numbers[:used].copy())
     else:
-        values = (
-            arrays.from_numpy(raw.view("<f4") if kind == messages.FLOATS else numbers[:used].copy())
-            if kind
-            else pa.nulls(0)
-        )
+        values = pa.nulls(0)
     offsets = arrays.starts_of(counts)
     if not is_list:
         return _Feature(values, offsets, None)
@@ -120,38 +122,39 @@ def _serialized_by(value: bytes) -> str | None:
     return None
 
 
-def _as_told(block: Records, name: str, feature: _Feature, spec: Spec, ours: bool) -> pa.Array:
-    assert spec.shape is not None
+def _as_told(block: Records, name: str, feature: _Feature, told: Decoding, ours: bool) -> pa.Array:
+    assert told.shape is not None
     values, offsets, _ = feature
-    sequence = spec.shape[:1] == (-1,)
-    shape, unit = spec.shape[sequence:], 1
-    if is_raw := spec.dtype not in TEXT_TYPES and values.type == pa.large_binary():
+    sequence = told.shape[:1] == (-1,)
+    shape, unit = told.shape[sequence:], 1
+    if is_raw := told.dtype not in TEXT_TYPES and values.type == pa.large_binary():
         flat, ends = arrays.bytes_of(values)
         if len(values) and (maker := _serialized_by(flat[: ends[1]].tobytes())):
             raise ValueError(
                 f"{block.where(0)}: {name!r} was written by {maker}, so its bytes start with a header. Leave it out "
                 "of `decode`, and parse it in `map`."
             )
-        offsets, unit = ends[offsets], np.dtype(spec.dtype).itemsize
+        offsets, unit = ends[offsets], np.dtype(told.dtype).itemsize
     size, counts = min(math.prod(shape) * unit, 1 << 62), np.diff(offsets)
-    may_be_missing = ours and not spec.shape
+    may_be_missing = ours and not told.shape
     wrong = counts % size if sequence else (counts != size) & ((counts > 0) | (not may_be_missing))
-    for record in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        record = np.flatnonzero(wrong)[0]
         raise ValueError(
             f"{block.where(record)}: {name!r} has {counts[record]} {'bytes' if is_raw else 'values'}, which do not "
-            f"make the shape {spec.shape} of {spec.dtype}. Check `decode`."
+            f"make the shape {told.shape} of {told.dtype}. Check `decode`."
         )
     try:
-        if spec.dtype in TEXT_TYPES:
-            steps = values.cast(pa.large_string() if spec.dtype == "string" else pa.large_binary())
+        if told.dtype in TEXT_TYPES:
+            steps = values.cast(pa.large_string() if told.dtype == "string" else pa.large_binary())
         elif is_raw:
-            steps = arrays.from_numpy(np.require(flat.view(spec.dtype), requirements="A").reshape(-1, *shape))
+            steps = arrays.from_numpy(np.require(flat.view(told.dtype), requirements="A").reshape(-1, *shape))
         else:
-            kind = pa.from_numpy_dtype(np.dtype(spec.dtype).newbyteorder("="))
+            kind = pa.from_numpy_dtype(np.dtype(told.dtype).newbyteorder("="))
             cast = values.view(kind) if (values.type, kind) == (pa.int64(), pa.uint64()) else values.cast(kind)
             steps = arrays.from_numpy(arrays.to_numpy(cast).reshape(-1, *shape))
     except pa.ArrowException as error:
-        raise ValueError(f"{block.where(0)} or a later record: {name!r} is not {spec.dtype} ({error}).") from None
+        raise ValueError(f"{block.where(0)} or a later record: {name!r} is not {told.dtype} ({error}).") from None
     if sequence:
         return arrays.sequences(steps, offsets // size)
     return steps if counts.all() else steps.take(arrays.from_numpy(offsets[:-1] // size, counts > 0))

@@ -1,14 +1,14 @@
 """A record is its length (8 bytes), that length's CRC (4), its data, and the data's CRC (4)."""
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from lengthwise.base.jit import copy_bytes, has_feature, inline, kernel
+from lengthwise.base.jit import Intrinsic, copy_bytes, has_feature, inline, kernel
 
 HEADER, FOOTER = 12, 4
 MORE, BAD_LENGTH, TOO_LONG, FULL = range(4)  # why `find_records` stopped
@@ -25,10 +25,10 @@ _TABLE = _crc_table()
 
 
 @intrinsic
-def _crc_words(_: Any, crc: Any, address: Any, words: Any) -> Any:
+def _crc_words(_: object, crc: types.Type, address: types.Type, words: types.Type) -> Intrinsic:
     """Run some 8-byte words through the processor's CRC-32C, if it has one. Gives the CRC and the words done."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]) -> ir.Value:
         word = ir.IntType(64)
         if not has_feature("sse4.2"):
             return context.make_tuple(builder, signature.return_type, [args[0], word(0)])
@@ -54,10 +54,11 @@ def _masked_crc(data: np.ndarray, start: int, stop: int) -> int:
 
 
 @inline
-def _load(data: np.ndarray, at: int) -> Any:
-    return (
-        np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
-    )
+def _load(data: np.ndarray, at: int) -> np.int64:
+    value = np.int64(0)
+    for byte in range(4):
+        value |= np.int64(data[at + byte]) << 8 * byte
+    return value
 
 
 @inline

@@ -3,8 +3,6 @@
 Every read goes through `_field` or `_varint`, which never pass the end that they are given.
 """
 
-from typing import Any
-
 import numpy as np
 
 from lengthwise.base.jit import copy_bytes, inline, kernel
@@ -20,8 +18,8 @@ def varint_value(data: bytes) -> int:
 
 
 @inline
-def _byte(data: np.ndarray, at: int) -> Any:
-    return np.int64(data[np.uint64(at)])
+def _byte(data: np.ndarray, at: int) -> int:
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
 @inline
@@ -48,8 +46,10 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     if start < 0 or not 7 < tag < 1 << 32:
         return 0, end, end
     wire = tag & 7
-    size = 8 if wire == _FIXED64 else 4 if wire == _FIXED32 else -1
-    if wire == _DELIMITED:
+    size = -1
+    if wire == _FIXED64 or wire == _FIXED32:
+        size = 8 if wire == _FIXED64 else 4
+    elif wire == _DELIMITED:
         size, start = _varint(data, start, end)
     elif wire == _VARINT:
         size = _varint(data, start, end)[1] - start

@@ -49,7 +49,9 @@ def side_by_side(parts: list[Messages]) -> Messages:
 @inline
 def _put(out: np.ndarray, at: int, value: np.uint64) -> int:
     while value > 127:
-        out[np.uint64(at)], value, at = value & np.uint64(127) | np.uint64(128), value >> np.uint64(7), at + 1
+        out[np.uint64(at)] = value & np.uint64(127) | np.uint64(128)
+        value >>= np.uint64(7)
+        at += 1
     out[np.uint64(at)] = value
     return at + 1
 

@@ -32,9 +32,7 @@ def whole_set(path: Path) -> list[Path]:
     """All shards of `path`, or none. If a writer was killed while it moved them, the rest are still in its stage."""
     waiting = files_of(stage_of(path) / path.name) if (stage_of(path) / READY).exists() else []
     shards = sorted({each.name: each for each in files_of(path) + waiting}.values(), key=lambda each: each.name)
-    count = len(shards)
-    if [each.name for each in shards] not in ([path.name], [shard_name(path, at, count) for at in range(count)]):
-        raise FileNotFoundError(
-            f"{path}: the shards {listed([each.name for each in shards], 5)} are not one whole set."
-        )
+    names = [each.name for each in shards]
+    if names not in ([path.name], [shard_name(path, at, len(names)) for at in range(len(names))]):
+        raise FileNotFoundError(f"{path}: the shards {listed(names, 5)} are not one whole set.")
     return shards

@@ -69,10 +69,9 @@ def blocks_of(path: Path, chunk: int | None = None) -> Iterator[Records]:
         data, offset, needed = np.empty(0, np.uint8), 0, 0
         while True:
             # A record's stated length is believed only as far as the data has come.
-            held, data = (
-                data,
-                np.empty(len(data) + max(chunk or _CHUNK_BYTES, min(needed - len(data), 3 * len(data))), np.uint8),
-            )
+            held = data
+            more = max(chunk or _CHUNK_BYTES, min(needed - len(held), 3 * len(held)))
+            data = np.empty(len(held) + more, np.uint8)
             data[: len(held)] = held
             if not (count := file.readinto(data[len(held) :].data)):
                 break

@@ -36,10 +36,9 @@ def from_table(table: Table) -> list[Stream]:
 
 
 def _streams(path: str, nanos: np.ndarray, sensors: np.ndarray, values: np.ndarray) -> list[Stream]:
-    for record in np.flatnonzero(
-        ~((sensors >= 1) & (sensors <= 3) & np.isfinite(nanos) & np.isfinite(values).all(axis=0))
-    )[:1]:
-        raise ValueError(f"{path}, record {record}: its sensor is not 1, 2 or 3, or a value is not finite.")
+    good = (sensors >= 1) & (sensors <= 3) & np.isfinite(nanos) & np.isfinite(values).all(axis=0)
+    if not good.all():
+        raise ValueError(f"{path}, record {good.argmin()}: its sensor is not 1, 2 or 3, or a value is not finite.")
     streams = []
     for code, sensor in _SENSORS.items():
         if len(rows := np.flatnonzero(sensors == code)):

@@ -35,8 +35,10 @@ def clock_rank(name: str) -> int:
     words = _words(name)
     known = _CLOCK_WORDS.union(_BARE_CLOCKS, *map(str.split, _UNITS.values()), ("unix", "utc", "stamp"))
     plain = known.issuperset(words)
+    if "elapsed" in words:
+        return 1
     if _CLOCK_WORDS.intersection(words):
-        return 1 if "elapsed" in words else 3 if plain else 2
+        return 3 if plain else 2
     return int(plain and bool(_BARE_CLOCKS.intersection(words)) and not re.search(r"\d", name))
 
 

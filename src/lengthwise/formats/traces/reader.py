@@ -2,28 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from typing import Literal
 
+from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import as_list, cores, one_of, whole
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
+from lengthwise.formats.engines import Engine
 from lengthwise.formats.faults import Faults, OnError
 from lengthwise.formats.paths import Pattern
-from lengthwise.formats.runner import RunOptions, run
+from lengthwise.formats.runner import Run, run
 from lengthwise.formats.table.dialect import plain
-from lengthwise.formats.table.table import TableOptions, table_options
+from lengthwise.formats.table.table import NameOrPosition, TableOptions
 from lengthwise.formats.traces import clock, uea
 from lengthwise.formats.traces.recordings import Recording, recordings_in
-from lengthwise.formats.traces.rows import ReadRecordings, Task
+from lengthwise.formats.traces.rows import ReadRecordings, RecordingsTask
 from lengthwise.formats.traces.tables import TableReader
-from lengthwise.formats.vocabs import label_ids, labels_of
+from lengthwise.formats.vocabs import GivenLabels, label_ids, labels_of
 
 _TASK_BYTES = 1 << 20
-
-
-class TraceOptions(RunOptions, TableOptions, total=False):
-    pass
 
 
 def read_traces(
@@ -31,17 +29,26 @@ def read_traces(
     rate: float | None = None,
     *,
     pattern: str | None = None,
-    vocab: Any = None,
+    vocab: GivenLabels | None = None,
     one_hot: bool = False,
     channels: Sequence[str] | None = None,
-    time: str | int | Literal[False] | None = None,
+    time: NameOrPosition | Literal[False] | None = None,
     time_unit: str | None = None,
     time_format: str | None = None,
     keep_time: bool = False,
     source_rate: float | None = None,
     max_gap: float | None = None,
     on_error: OnError = "raise",
-    **options: Unpack[TraceOptions],
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    header: bool | None = None,
+    quoted: bool | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    shard_bytes: int | None = None,
+    engine: Engine = "threads",
+    workers: int | None = None,
+    progress: bool = False,
 ) -> Dataset:
     """Read recordings into `signal` (T, channels) float32 at `rate` Hz, `label` and `file`.
 
@@ -53,22 +60,23 @@ def read_traces(
         if value is not None and not value > 0:
             raise ValueError(f"{name} must be above 0, got {value!r}")
     one_of("time_unit", time_unit, (*clock.NANOS, None))
-    settings: dict[str, Any] = dict(options)
     faults, roots = Faults(on_error, "recordings"), files.given(path)
     recordings = recordings_in(roots, Pattern(pattern) if pattern else None, faults)
     wanted, tasks = tuple(as_list(channels)), _tasks(recordings, faults)
-    spare = whole("workers", settings.get("workers") or cores()) // len(tasks)  # a corpus may be one long recording
-    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options(settings), spare)
-    classes = _classes(recordings, vocab, tables.options.get("encoding", "utf-8"))
+    spare = whole("workers", workers or cores()) // len(tasks)  # A corpus may be one long recording.
+    table_options = TableOptions(encoding, delimiter, header, quoted)
+    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options, spare)
+    classes = _classes(recordings, vocab, encoding)
     read = ReadRecordings(
         tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error
     )
-    if settings.get("engine", "threads") == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
-        settings["workers"] = settings.get("workers") or 1  # tiny files are mostly Python, and threads queue for it
-    return run(read.settled(recordings), tasks, source=files.named(roots), **settings)
+    if engine == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
+        workers = workers or 1  # Tiny files are mostly Python, for which threads only queue.
+    options = Run(out, overwrite, shard_bytes, engine, workers, progress)
+    return run(read.settled(recordings), tasks, files.named(roots), options)
 
 
-def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | None:
+def _classes(recordings: list[Recording], vocab: GivenLabels | None, encoding: str) -> Vocab | None:
     found: dict[str, str] = {}
     for recording in recordings:
         path = recording.parts[0][1]
@@ -76,14 +84,14 @@ def _classes(recordings: list[Recording], vocab: Any, encoding: str) -> Vocab | 
             found |= dict.fromkeys(uea.header_of(path, encoding).get("classlabel", [])[1:], path)
         elif "label" in recording.fields:
             found[recording.fields["label"]] = path
-    return label_ids(list(found), labels_of(vocab, None), list(found.values()).__getitem__)[1] if found else None
+    return label_ids(list(found), labels_of(vocab), list(found.values()).__getitem__)[1] if found else None
 
 
-def _tasks(recordings: list[Recording], faults: Faults) -> list[Task]:
-    tasks, total = [Task([], [], faults.left_out, faults.skipped)], 0
+def _tasks(recordings: list[Recording], faults: Faults) -> list[RecordingsTask]:
+    tasks, total = [RecordingsTask([], [], faults.left_out, faults.skipped)], 0
     for recording in recordings:
         if total >= _TASK_BYTES:
-            tasks.append(Task([], [], Counter(), []))
+            tasks.append(RecordingsTask([], [], Counter(), []))
             total = 0
         tasks[-1].recordings.append(recording)
         for path, size, _ in filter(None, (files.stamp(path) for _, path in recording.parts)):

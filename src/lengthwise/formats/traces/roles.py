@@ -90,12 +90,14 @@ def roles_of(dialect: Dialect, told: tuple[int, ...] | None, wanted: tuple[str, 
         if each.at in clock or not (each.cells or each.name):
             continue
         if wanted and dialect.names:
-            channels += [each.at] * any(each.name and name.endswith(each.name) for name in wanted)
+            if each.name and any(name.endswith(each.name) for name in wanted):
+                channels.append(each.at)
             continue
         other = ranks[each.at] or each.is_source or (each.is_counter and dialect.width > 1)
         if other or (each.cells and not each.is_numeric) or (dialect.names and _NOT_CHANNELS.fullmatch(each.name)):
             unused.append(names[each.at] or str(each.at))
-            sources += [each.at] * each.is_source
+            if each.is_source:
+                sources.append(each.at)
         else:
             channels.append(each.at)
     types = {at: _clock_type(columns[at]) for at in clock}
@@ -120,4 +122,6 @@ def _first_as_clock(columns: list[_Seen]) -> tuple[int, ...]:
 
 
 def _clock_type(column: _Seen) -> pa.DataType:
-    return pa.large_string() if not column.is_numeric else pa.int64() if column.is_whole else pa.float64()
+    if not column.is_numeric:
+        return pa.large_string()
+    return pa.int64() if column.is_whole else pa.float64()

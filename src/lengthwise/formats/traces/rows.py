@@ -4,13 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from lengthwise.base.aliases import Json
 from lengthwise.base.checks import listed
 from lengthwise.data import arrays
-from lengthwise.data.dataset import Dataset, of_arrays
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.field import Field
+from lengthwise.data.rows import Rows
 from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
 from lengthwise.formats.faults import Faults, OnError
@@ -22,7 +25,7 @@ from lengthwise.formats.traces.tables import Parsed, TableReader
 from lengthwise.formats.vocabs import label_ids
 
 
-class Task(NamedTuple):
+class RecordingsTask(NamedTuple):
     recordings: list[Recording]
     small: list[str]  # those of their files that may be parsed together
     left_out: Counter[str]
@@ -31,7 +34,7 @@ class Task(NamedTuple):
 
 class _Row(NamedTuple):
     values: np.ndarray
-    fields: dict[str, Any]
+    fields: dict[str, Json]
     where: str
 
 
@@ -39,7 +42,7 @@ def _with_time(values: np.ndarray, times: np.ndarray | None, rate: float) -> np.
     return np.column_stack([values, np.arange(len(values)) / rate if times is None else times - times[0]])
 
 
-def _by_number(name: str) -> list[Any]:
+def _by_number(name: str) -> list[str | int]:
     """A sort key by which "ch2" comes before "ch10"."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", plain(name))]
 
@@ -73,21 +76,19 @@ class ReadRecordings:
 
     def _takes(
         self, recording: Recording, left_out: Counter[str], parsed: Parsed | None
-    ) -> Iterator[tuple[list[Stream], dict[str, Any], str]]:
+    ) -> Iterator[tuple[list[Stream], dict[str, Json], str]]:
         """The streams, fields and place of a recording or, in a `.ts` file, of each line."""
         first = recording.parts[0][1]
         if files.suffix(first) == ".ts":
-            for values, fields, where in uea.series_of(first, self.tables.options.get("encoding", "utf-8"), left_out):
+            for values, fields, where in uea.series_of(first, self.tables.options.encoding, left_out):
                 yield [Stream(where, tuple(map(str, range(len(values)))), values)], fields, where
             return
         streams = []
         for sensor, path in recording.parts:
             binary = files.suffix(path) == ".out"
             found = cambridge.from_bytes(path) if binary else self.tables(path, left_out, parsed)
-            streams += [
-                each._replace(names=tuple(f"{sensor}.{name}" for name in each.names)) if sensor else each
-                for each in found
-            ]
+            prefix = f"{sensor}." if sensor else ""
+            streams += [each._replace(names=tuple(prefix + name for name in each.names)) for each in found]
         yield streams, {}, first
 
     def _order(self, streams: list[Stream], where: str) -> list[int]:
@@ -107,7 +108,9 @@ class ReadRecordings:
             )
         return order
 
-    def _aligned(self, streams: list[Stream], where: str, left_out: Counter[str]) -> list[tuple[np.ndarray, Any]]:
+    def _aligned(
+        self, streams: list[Stream], where: str, left_out: Counter[str]
+    ) -> list[tuple[np.ndarray, np.ndarray | None]]:
         if self.source_rate:
             streams = [
                 s._replace(times=np.arange(s.values.shape[1]) / self.source_rate) if s.times is None else s
@@ -123,7 +126,7 @@ class ReadRecordings:
             if own and not (self.rate and align.is_near(own, self.rate)):
                 raise ValueError(f"{where} is at {own:g} Hz, and the first recording at {self.rate}. Pass `rate`.")
             if all(stream.whole for stream in streams) and (rows := align.as_recorded(tracks)):
-                return rows
+                return list(rows)
         return [(values, None) for values in align.resampled(where, tracks, self.rate or 1, left_out)]
 
     def _rows(self, recording: Recording, left_out: Counter[str], parsed: Parsed) -> Iterator[_Row]:
@@ -134,7 +137,7 @@ class ReadRecordings:
                 values = _with_time(values, times, self.rate or 1) if self.keep_time else values
                 yield _Row(values, recording.fields | fields | {"file": recording.name}, where)
 
-    def __call__(self, task: Task) -> Dataset:
+    def __call__(self, task: RecordingsTask) -> Rows:
         recordings, small, left_out, skipped = task
         faults, rows, parsed = Faults(self.on_error, "recordings"), [], self.tables.together(small)
         for recording in recordings:
@@ -142,22 +145,24 @@ class ReadRecordings:
                 rows += list(self._rows(recording, faults.left_out, parsed))
             except (ValueError, OSError) as error:
                 faults.add(error)
-        return of_arrays(self._columns(rows) if rows else {}, left_out + faults.left_out, skipped + faults.skipped)
+        return Rows(self._columns(rows) if rows else {}, left_out + faults.left_out, skipped + faults.skipped)
 
-    def _columns(self, rows: list[_Row]) -> dict[str, Any]:
-        values = np.concatenate([row.values for row in rows]) if rows[1:] else rows[0].values
-        values = np.ascontiguousarray(values, np.float32)
-        settings = {"channels": [*self.channels, *["time"] * self.keep_time], "rate": self.rate}
-        columns: dict[str, Any] = {
-            "signal": (arrays.sequences(values, arrays.starts_of([len(row.values) for row in rows])), None, settings)
-        }
+    def _columns(self, rows: list[_Row]) -> dict[str, ArrowColumn]:
+        values = np.concatenate([row.values for row in rows]) if len(rows) > 1 else rows[0].values
+        signal = arrays.sequences(
+            np.ascontiguousarray(values, np.float32), arrays.starts_of([len(row.values) for row in rows])
+        )
+        channels = [*self.channels, "time"] if self.keep_time else list(self.channels)
+        columns = {"signal": ArrowColumn(signal, Field("signal", rate=self.rate, settings={"channels": channels}))}
         if self.classes is not None:
-            ids = label_ids([row.fields.get("label") for row in rows], self.classes, lambda at: rows[at].where)[0]
+            ids, _ = label_ids([row.fields.get("label") for row in rows], self.classes, lambda at: rows[at].where)
             labels = (ids[:, None] == np.arange(len(self.classes))).astype(np.float32) if self.one_hot else ids
-            columns["label"] = arrays.from_numpy(labels), self.classes
-        for name in [name for name in dict.fromkeys(["file", *rows[0].fields]) if name not in columns]:
+            columns["label"] = ArrowColumn(arrays.from_numpy(labels), Field("class", vocab=self.classes))
+        for name in dict.fromkeys(["file", *rows[0].fields]):
             found = [row.fields.get(name, "") for row in rows]
-            columns[name] = (
-                arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.array(found, np.float32))
-            )
+            if name not in columns:
+                is_text = isinstance(found[0], str)
+                columns[name] = ArrowColumn(
+                    arrays.strings(found) if is_text else arrays.from_numpy(np.array(found, np.float32))
+                )
         return columns

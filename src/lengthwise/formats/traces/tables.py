@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -34,8 +33,9 @@ class TableReader:
     def _roles(self, table: Table) -> Roles:
         if table.dialect is None or not table.dialect.sample:
             raise ValueError(f"{table.path} has no rows of numbers between separators.")
-        told = None if self.time is None else () if self.time is False else (table.find(self.time),)
-        return roles_of(table.dialect, told, self.wanted)
+        if self.time is None:
+            return roles_of(table.dialect, None, self.wanted)
+        return roles_of(table.dialect, () if self.time is False else (table.find(self.time),), self.wanted)
 
     def together(self, paths: Iterable[str]) -> Parsed:
         """Parse at once the small files that share a header. Any that is left out is then read alone."""
@@ -43,7 +43,7 @@ class TableReader:
         groups, parsed = defaultdict(list), {}
         for path in paths:
             with suppress(ValueError, OSError):
-                table = Table(path, numeric=True, known=known, **self.options)
+                table = Table(path, numeric=True, known=known, options=self.options)
                 if table.names and (roles := self._roles(table)).channels:
                     groups[table.dialect].append((table, roles))
         for group in groups.values():
@@ -56,7 +56,7 @@ class TableReader:
         """With no `parsed` files, only the start is read, to learn the channels and the rate."""
         if parsed and path in parsed:
             return [self._stream(*parsed[path], left_out)]
-        table = Table(path, numeric=True, block_bytes=1 << (18 if parsed is None else 20), **self.options)
+        table = Table(path, numeric=True, block_bytes=1 << (18 if parsed is None else 20), options=self.options)
         roles = self._roles(table)
         if self.time is None and cambridge.is_text(table):
             return cambridge.from_table(table)
@@ -70,7 +70,7 @@ class TableReader:
     def _stream(self, table: Table, roles: Roles, cells: Cells, left_out: Counter[str]) -> Stream:
         cells, sources = cells[: len(cells) - len(roles.sources)], cells[len(cells) - len(roles.sources) :]
         for at, values in zip(roles.sources, sources):
-            if len(found := values.unique()) > 1:
+            if len(found := pc.unique(values)) > 1:
                 raise ValueError(
                     f"{table.path}: column {table.names[at]!r} has the values {listed(found.to_pylist(), 5)}, so this "
                     "is several recordings. Write one file for each or, if it is a signal, list it in `channels`."
@@ -86,9 +86,9 @@ class TableReader:
         whole = bool(np.isfinite(values).all())
         if not whole:
             _check_values(table, values, names, bool(stamps))
-        times, origin = (
-            self._times(table, stamps, table.names[roles.clock[0]] if table.names else "") if stamps else (None, 0)
-        )
+        if not stamps:
+            return Stream(path, names, values, whole=whole)
+        times, origin = self._times(table, stamps, table.names[roles.clock[0]] if table.names else "")
         return Stream(path, names, values, times, origin, whole)
 
     def _is_clock(self, path: str, columns: Cells) -> bool:
@@ -105,7 +105,7 @@ class TableReader:
             "one, or time=False (--no-clock) if it is a channel."
         )
 
-    def _times(self, table: Table, stamps: Cells, name: str) -> tuple[Any, int]:
+    def _times(self, table: Table, stamps: Cells, name: str) -> tuple[np.ndarray, int]:
         numbers = stamps[0]
         if not isinstance(numbers, np.ndarray):
             texts = map(pc.utf8_trim_whitespace, stamps)
@@ -121,8 +121,11 @@ class TableReader:
 
 
 def _check_values(table: Table, values: np.ndarray, names: tuple[str, ...], has_clock: bool) -> None:
-    for channel in np.flatnonzero(np.isnan(values).all(axis=1)).tolist():
-        raise ValueError(f"{table.path}: column {names[channel]!r} has no values. Leave it out with `channels`.")
-    for row, channel in np.argwhere(np.isinf(values.T) if has_clock else ~np.isfinite(values.T))[:1].tolist():
+    empty = np.isnan(values).all(axis=1)
+    if empty.any():
+        raise ValueError(f"{table.path}: column {names[empty.argmax()]!r} has no values. Leave it out with `channels`.")
+    bad = np.argwhere(np.isinf(values.T) if has_clock else ~np.isfinite(values.T))
+    if len(bad):
+        row, channel = bad[0].tolist()
         cause = "is not finite" if np.isinf(values[channel, row]) else "is missing, with no clock to bridge it by"
         raise ValueError(f"{table.where(row)}: the value of {names[channel]!r} {cause}. Fix or remove the row.")

@@ -10,6 +10,8 @@ from lengthwise.base.checks import brief
 from lengthwise.data import arrays
 from lengthwise.formats.lines import line_blocks, numbered_lines
 
+_LAST_VALUE = {"label": "classlabel", "target": "targetlabel"}  # What ends each line, by the tag that says so.
+
 
 def header_of(path: str, encoding: str) -> dict[str, list[str]]:
     """The words after each tag; the tags are in lower case."""
@@ -34,7 +36,7 @@ def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tupl
     header = header_of(path, encoding)
     if is_set(header, "timestamps"):
         raise ValueError(f"{path}: .ts files with time stamps are not read. Save the series as tables with a clock.")
-    field = "label" if is_set(header, "classlabel") else "target" if is_set(header, "targetlabel") else None
+    field = next((name for name, tag in _LAST_VALUE.items() if is_set(header, tag)), None)
     for block in line_blocks(path, encoding):
         found = enumerate(block.data.translate(None, b" \t").replace(b"?", b"nan").split(b"\n"))
         lines = [(block.where(at), line) for at, line in found if line and line[0] not in b"#%@"]
@@ -44,7 +46,8 @@ def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tupl
             sizes = [channel.count(b",") + 1 for channel in body.split(b":")]
             if len(set(sizes)) != 1:
                 raise ValueError(f"{where}: it has channels of different lengths.")
-            series, start = values[start : start + sum(sizes)].reshape(len(sizes), -1), start + sum(sizes)
+            series = values[start : start + sum(sizes)].reshape(len(sizes), -1)
+            start += series.size
             value = _numbers([last], [where])[0] if field == "target" else last.decode()
             fields: dict[str, object] = {field: value} if field else {}
             yield _bridged(series, where, left_out), fields, where
@@ -58,8 +61,9 @@ def _numbers(texts: list[bytes], places: list[str]) -> np.ndarray:
     try:
         return arrays.to_numpy(cells.cast(pa.float32()))
     except pa.ArrowInvalid as error:
-        for text, where in zip(texts, places) if texts[1:] else ():  # one by one, to learn which it is
-            _numbers([text], [where])
+        if len(texts) > 1:  # Try them one by one, to learn which it is.
+            for text, where in zip(texts, places):
+                _numbers([text], [where])
         raise ValueError(f"{places[0]}: {error}. Fix or remove the line.") from None
 
 

@@ -1,0 +1,71 @@
+"""What a column holds."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Literal, get_args
+
+from lengthwise.base.aliases import Json
+from lengthwise.base.checks import as_list, brief, one_of
+from lengthwise.data.vocab import IGNORE, Vocab
+
+Kind = Literal["tokens", "class", "tags", "mask", "signal", "audio", "value"]
+
+
+@dataclass(frozen=True)
+class Field:
+    """What a column holds, how it is padded, and which of its positions are targets. Layouts go by this alone.
+
+    `kind` is "tokens" (ids), "class" (one target for each row), "tags" (one for each position, with -100 for none),
+    "mask", "signal", "audio" or "value" (anything else). With no kind, the column's type and vocabulary decide.
+
+    >>> Field("tags").padding, Field("signal", pad=-11.5).padding
+    (-100, -11.5)
+    """
+
+    kind: Kind | None = None
+    _: KW_ONLY
+    vocab: Vocab | None = None
+    pad: float | None = None  # By default tags get -100, tokens their vocabulary's id, and the rest 0.
+    rate: float | None = None  # Samples a second, of the recording.
+    targets: tuple[str, ...] = ()  # Columns that rule positions out as targets: masks by 0, and tags by -100.
+    attention: str | None = None  # A mask that is 0 where the stored rows hold padding.
+    bare: bool = False  # The ids lack the special tokens that their tokenizer puts around a text.
+    settings: Mapping[str, Json] = field(default_factory=dict)  # Such as feature options or channel names.
+
+    def __post_init__(self) -> None:
+        one_of("A field's kind", self.kind, (*get_args(Kind), None))
+        if not isinstance(self.vocab, Vocab | None):
+            raise TypeError(f"vocab must be a Vocab, such as `dataset.vocab(column)`, not {brief(self.vocab)}")
+        if self.rate is not None and not self.rate > 0:
+            raise ValueError(f"rate must be above 0, got {self.rate!r}")
+        object.__setattr__(self, "targets", tuple(as_list(self.targets)))
+
+    @property
+    def padding(self) -> float:
+        """The value that fills a row up to the width of its batch."""
+        if self.pad is not None:
+            return self.pad
+        if self.kind == "tags":
+            return IGNORE
+        if self.kind == "tokens" and self.vocab is not None:
+            return self.vocab.pad_id or 0
+        return 0
+
+    def to_json(self) -> dict[str, Json]:
+        saved = {each.name: getattr(self, each.name) for each in fields(self)}
+        return saved | {"vocab": self.vocab and self.vocab.to_json(), "settings": dict(self.settings)}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Json], vocab: Vocab | None = None) -> "Field":
+        """`vocab` is given where it was stored apart."""
+        if vocab is None and saved["vocab"] is not None:
+            vocab = Vocab.from_json(saved["vocab"])
+        if "kind" in saved:
+            return cls(**{**saved, "vocab": vocab})
+        # Version 1 of each format kept only a vocabulary and settings, with the rate among those.
+        settings = dict(saved["settings"])
+        if "sample_rate" in settings:
+            return cls("audio", rate=settings.pop("sample_rate"), settings=settings)
+        if "rate" in settings:
+            return cls("signal", rate=settings.pop("rate"), settings=settings)
+        return cls(vocab=vocab, bare=vocab is not None and vocab.kind == "huggingface", settings=settings)
