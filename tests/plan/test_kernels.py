@@ -51,7 +51,7 @@ def test_batches_are_filled_in_turn(rows):
 
 @given(PAIRS, st.floats(0, 50))
 def test_buckets_are_whole_batches_of_the_largest_size(rows, price):
-    buckets = cut_buckets(*np.array(rows).T.copy(), np.ones(len(rows), int), True, BUDGET.limits, (price, 0.0)).tolist()
+    buckets = cut_buckets(*np.array(rows).T.copy(), 1, None, True, BUDGET.limits, (price, 0.0)).tolist()
     assert buckets[-1][0] == len(rows)
     for (start, *_), (stop, size, t, u, _) in pairwise([[0], *buckets]):
         assert (t, u) == tuple(map(max, zip(*rows[start:stop])))

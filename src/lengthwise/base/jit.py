@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.core.typing import Signature
 from numba.extending import intrinsic
@@ -39,6 +40,14 @@ def float_kernel(function: Kernel) -> Kernel:
 def inline(function: Kernel) -> Kernel:
     """A helper that is compiled into each kernel that calls it."""
     return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+
+
+def without_dispatch(call: Kernel, *args: object) -> Kernel:
+    """A `partial` of a kernel, for the very types of `args` alone. Checking types is half of a short call."""
+    if not (isinstance(call, partial) and isinstance(call.func, Dispatcher)):
+        return call
+    signature = tuple(map(numba.typeof, (*call.args, *args)))
+    return partial(call.func.compile(signature), *call.args)
 
 
 @cache

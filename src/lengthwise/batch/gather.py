@@ -102,8 +102,8 @@ class Gather:
         parts, listed = self.parts, self._listed
         # Keys in a row that show one column share its values.
         runs = groupby(self.keys, lambda key: key.column)
-        columns = [(column.fetch, [key.filler(shape) for key in keys]) for column, keys in runs]
-        kept = [(key.column.fetch, key.filler(shape)) for key in self.kept]
+        columns = [(column.fetch, [key.filler(shape, parts is not None) for key in keys]) for column, keys in runs]
+        kept = [(key.column.fetch, key.filler(shape, False)) for key in self.kept]
 
         def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:
             rows, starts = (items, None) if parts is None else parts.find(items, shape.seed)

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch
 from lengthwise.base.checks import one_of
-from lengthwise.batch.copy import copier
+from lengthwise.base.jit import without_dispatch
+from lengthwise.batch.copy import Copy, copier
 from lengthwise.data import arrays
 from lengthwise.data.column import Column, Values
 from lengthwise.data.vocab import IGNORE
@@ -85,12 +86,24 @@ class Key:
         lengths = lengths + (self._extra if starts is None else self._extra - starts)
         return lengths.clip(0, self.width)
 
-    def filler(self, shape: BatchShape) -> Fill:
+    @cached_property
+    def _axes(self) -> tuple[int, ...]:
+        """Those of one item, after its padded one if it has any."""
+        return (self.width, *self.column.shape) if self.column.is_sequence and self.width else self.column.shape
+
+    @cached_property
+    def _copy_rows(self) -> Copy:
+        """`_copy` for the usual arguments, whose types it then need not check."""
+        numbers, out = np.empty(0, arrays.INT64), np.empty((0,) * (1 + self.is_padded) + self._axes, self.out_dtype)
+        starts = None if self.width is None else numbers
+        return without_dispatch(self._copy, numbers, numbers, starts, None, out)
+
+    def filler(self, shape: BatchShape, has_starts: bool) -> Fill:
         """A function that adds this key to a batch. A small batch takes microseconds, so all else is settled here."""
-        name, dtype, is_padded, extra, copy = self.name, self.out_dtype, self.is_padded, self._extra, self._copy
+        name, dtype, is_padded, extra, axes = self.name, self.out_dtype, self.is_padded, self._extra, self._axes
+        copy = self._copy_rows if has_starts == (self.width is not None) else self._copy
         empty, fixed_rows, multiple = shape.empty, shape.rows, shape.multiple
         fixed_width = shape.widths.get(name)
-        axes = (self.width, *self.column.shape) if self.column.is_sequence and self.width else self.column.shape
         lengths_name = self.lengths if fixed_rows or not self.lengths_if_filled else None
         many_steps = shape.least_values / max(math.prod(axes), 1)
         extra_steps = np.array(extra)  # NumPy adds this in half the time of an int.

@@ -32,6 +32,7 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+@cache
 def describe(kind: pa.DataType) -> Description:
     if kind == UNTYPED:
         return Description(True, (), INT64)

@@ -21,6 +21,7 @@ from lengthwise.data.field import Field, Kind
 # the addresses valid. It is a plain tuple because making a named one would add a twentieth to a small batch's time.
 Values = tuple[np.ndarray, np.ndarray, int, object]
 _SCAN_BYTES = 16 << 20
+_UNSTATED = Field()
 
 
 class Column(ABC):
@@ -33,7 +34,7 @@ class Column(ABC):
 
     def __init__(self, type: pa.DataType, field: Field | None = None) -> None:
         self.type = type
-        self.stated = field or Field()
+        self.stated = field or _UNSTATED
         is_list, self.shape, dtype = arrays.describe(type)  # The shape is that of one step, or else of one row.
         self.is_numeric = dtype is not None
         self.is_sequence = is_list and self.is_numeric
@@ -82,6 +83,8 @@ class Column(ABC):
         return not self.shape and self.dtype.kind in "iu" and self.dtype != np.uint64
 
     def with_field(self, field: Field) -> Self:
+        if field is self.stated:
+            return self
         column = copy.copy(self)
         column.stated = field
         return column

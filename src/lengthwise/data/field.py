@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Literal, get_args
 
 from lengthwise.base.aliases import Json
-from lengthwise.base.checks import as_list, brief, one_of
+from lengthwise.base.checks import brief, one_of
 from lengthwise.data.vocab import IGNORE, Vocab
 
 Kind = Literal["tokens", "class", "tags", "mask", "signal", "audio", "value"]
+_KINDS = (*get_args(Kind), None)
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ class Field:
     settings: Mapping[str, Json] = field(default_factory=dict)  # Such as feature options or channel names.
 
     def __post_init__(self) -> None:
-        one_of("A field's kind", self.kind, (*get_args(Kind), None))
+        one_of("A field's kind", self.kind, _KINDS)
         if not isinstance(self.vocab, Vocab | None):
             raise TypeError(f"vocab must be a Vocab, such as `dataset.vocab(column)`, not {brief(self.vocab)}")
         if self.rate is not None and not self.rate > 0:
             raise ValueError(f"rate must be above 0, got {self.rate!r}")
-        object.__setattr__(self, "targets", tuple(as_list(self.targets)))
+        object.__setattr__(self, "targets", (self.targets,) if isinstance(self.targets, str) else tuple(self.targets))
 
     @property
     def padding(self) -> float:

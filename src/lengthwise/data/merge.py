@@ -30,15 +30,16 @@ def model_of(name: str, columns: Sequence[Column]) -> Column:
             raise ValueError(f"Column {name!r} is one-hot over other labels in each part. Pass `vocab=`.")
         step = pa.int64() if field.kind == "tags" else pa.from_numpy_dtype(vocab.dtype)
         type = pa.large_list(step) if pa.types.is_large_list(type) else step
-    return ArrowColumn(pa.chunked_array([], type), replace(field, vocab=vocab))
+    return ArrowColumn(pa.chunked_array([], type), field if vocab is field.vocab else replace(field, vocab=vocab))
 
 
 def _common_field(name: str, fields: list[Field]) -> Field:
     """All but the vocabulary. A part may leave its kind open, and one that lacks a rate leaves the whole without."""
     fields = list({id(field): field for field in fields}.values())
-    known = [{"kind": each.kind, "rate": each.rate} for each in fields]
+    if len(fields) == 1:
+        return fields[0]
     for key in ("kind", "rate"):
-        _check_equal(name, key, [each[key] for each in known if each[key] is not None])
+        _check_equal(name, key, [getattr(field, key) for field in fields if getattr(field, key) is not None])
     for key in ("pad", "targets", "attention", "bare"):
         _check_equal(name, key, [getattr(field, key) for field in fields])
     for key in {key for field in fields for key in field.settings}:

@@ -1,5 +1,6 @@
 """The column names that other libraries give a meaning. They become fields here, on the way in, and nowhere else."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -21,13 +22,15 @@ _BESIDE_IDS: dict[str, tuple[Kind, str | None]] = {
     "token_type_ids": ("value", None),
     "position_ids": ("value", None),
 }
+_ENDINGS = re.compile(f"(?:^|_)({'|'.join(_BESIDE_IDS)})$")
 _AUDIO = ("audio", "input_values", "input_features")
 _CLASSES = ("label", "labels", "class", "target")
 
 
 def beside_ids(name: str) -> str | None:
     """The entry of the table that a name ends in."""
-    return next((entry for entry in _BESIDE_IDS if name == entry or name.endswith(f"_{entry}")), None)
+    found = _ENDINGS.search(name)
+    return found[1] if found else None
 
 
 def id_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -80,5 +83,7 @@ def _linked(field: Field, role: str | None, name: str) -> Field:
 
 def _among(field: Field, columns: Mapping[str, Column]) -> Field:
     """A field without its links to columns that the user has left out."""
+    if not field.targets and field.attention is None:
+        return field
     targets = tuple(name for name in field.targets if name in columns)
     return replace(field, targets=targets, attention=field.attention if field.attention in columns else None)

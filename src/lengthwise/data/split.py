@@ -100,9 +100,10 @@ def _interleave(order: np.ndarray, strata: np.ndarray, sizes: np.ndarray | None)
     weights = np.ones(len(order)) if sizes is None else sizes[order[by_class]]
     totals = np.bincount(classes, weights)
     before = np.cumsum(totals) - totals
-    phases = _phases(np.bincount(classes), by_class)
+    counts = np.diff(classes.searchsorted(np.arange(len(totals), dtype=classes.dtype)), append=len(classes))
+    phases = np.repeat(_phases(counts, by_class), counts)
     progress = np.empty(len(order))
-    progress[by_class] = (np.cumsum(weights) - weights * phases[classes] - before[classes]) / totals[classes]
+    progress[by_class] = (np.cumsum(weights) - weights * phases - np.repeat(before, counts)) / np.repeat(totals, counts)
     return order[np.argsort(progress, kind="stable")]
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from threading import Event
 
 import numpy as np
@@ -44,6 +44,11 @@ class ReadAhead:
             if isinstance(stored := base_of(key.column), ArrowColumn) and stored.data.nbytes > _SMALL_BYTES
         ]
 
+    @cached_property
+    def _stretch_items(self) -> float:
+        items = self._gather.items
+        return min(_STRETCH_BYTES / max(np.mean(items.width or items.lengths) * items.step_bytes, 1), _STRETCH_ITEMS)
+
     @contextmanager
     def rows(self, batches: Batches) -> Iterator[Iterator[list[int]]]:
         """Those of one rank's table."""
@@ -54,11 +59,10 @@ class ReadAhead:
             yield as_lists(batches.table)
 
     def _fetching(self, batches: Batches) -> Generator[list[int], None, None]:
-        table, items = batches.table, self._gather.items
+        table = batches.table
         count = self._groups  # Under `Blocks`, only the rows of a whole group lie side by side.
         if count == 1:
-            item_bytes = max(np.mean(items.width or items.lengths) * items.step_bytes, 1)
-            count += int((table[:, STOP] - table[:, START]).sum() / min(_STRETCH_BYTES / item_bytes, _STRETCH_ITEMS))
+            count += int((table[:, STOP] - table[:, START]).sum() / self._stretch_items)
         stretches = [batches._replace(table=part) for part in np.split(table, group_edges(len(table), count)[1:-1])]
         stopped, process = Event(), os.getpid()
         pagers = [_Pager(self._gather, key, stored, stopped) for key, stored in self._mapped]

@@ -27,7 +27,7 @@ class ByLength(Arrangement):
         expected = job.draws.expected()
         self._copies = np.ceil(expected) if expected is not None and expected.max() > _MOST_COPIES else None
         lineup = Lineup(order := job.longest_first(), job.draws)
-        lengths = lineup.bounds(job.lengths)
+        lengths = lineup.bounds(job.lengths[order])
         has_grid = job.items.second is not None and not job.budget.max_shapes
         if job.budget.max_shapes:
             buckets = self._shape_buckets(lengths)
@@ -64,16 +64,16 @@ class ByLength(Arrangement):
         mates = np.minimum(caps(some, some_seconds, limits), len(lengths)).mean()
         # Half of the price goes by rows and half by pairs, which the large batches of short rows dominate.
         price = float(weight * _REPEAT_PRICE * work.mean() / 2)
-        units = np.broadcast_to(np.int64(self._groups), len(lengths))
+        units = None
         if self._copies is not None and lineup is not None:
             runs = runs_of(lengths)
-            copies = np.repeat(np.maximum.reduceat(lineup.bounds(self._copies), runs[:-1]), np.diff(runs))
-            units = np.maximum(units, np.ceil(copies / _MOST_COPIES).astype(np.int64))
-        table = cut_buckets(lengths, seconds, units, lattice, limits, (price, price / max(mates - 1, 1)))
+            copies = np.repeat(np.maximum.reduceat(lineup.bounds(self._copies[lineup.order]), runs[:-1]), np.diff(runs))
+            units = np.ceil(copies / _MOST_COPIES).astype(np.int64)
+        table = cut_buckets(lengths, seconds, self._groups, units, lattice, limits, (price, price / max(mates - 1, 1)))
         buckets = Buckets(*table.T.copy())
-        last = slice(buckets.stops[-2], None) if len(table) > 1 else slice(0)
-        if self._copies is not None and 0 < len(units[last]) < units[last].max(initial=0) * buckets.rows[-1]:
-            table[-2] = table[-2:].max(axis=0)  # The leftover has too few batches to spread its copies.
+        leftover = () if units is None or len(table) == 1 else units[buckets.stops[-2] :]
+        if len(leftover) and len(leftover) < np.max(leftover) * buckets.rows[-1]:
+            table[-2] = table[-2:].max(axis=0)  # The last bucket has too few batches to spread its copies.
             buckets = Buckets(*table[:-1].T.copy())
             buckets.rows[-1:] = caps(buckets.widths[-1:], buckets.second_widths[-1:], limits)
         return buckets
@@ -93,7 +93,7 @@ class ByLength(Arrangement):
             directions = np.repeat(1 - stripes % 2 * 2, sizes)
             moves = longest_first(np.repeat((len(sizes) - stripes) * span, sizes) + directions * seconds)
             lineup = Lineup(order[moves], job.draws)
-            buckets = self._buckets(lineup.bounds(job.lengths), lineup.bounds(job.items.second), lineup)
+            buckets = self._buckets(lineup.bounds(lengths[moves]), lineup.bounds(seconds[moves]), lineup)
             assumed, per_stripe = per_stripe, len(buckets.stops) / len(sizes)
             if abs(per_stripe - assumed) < assumed / 5:
                 break

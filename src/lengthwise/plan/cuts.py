@@ -60,7 +60,8 @@ def cut_batches(lengths: np.ndarray, seconds: np.ndarray, limits: Limits) -> np.
 def cut_buckets(
     lengths: np.ndarray,  # With one column, they fall.
     seconds: np.ndarray,
-    units: np.ndarray,  # A bucket has a multiple of so many whole batches, for its most demanding item.
+    least_unit: int,  # A bucket has a multiple of so many whole batches,
+    units: np.ndarray | None,  # or of more, where one of its items asks for that.
     lattice: bool,
     limits: Limits,
     prices: tuple[float, float],
@@ -77,15 +78,16 @@ def cut_buckets(
             pool_start = start
         elif lengths[pool_start] != lengths[start]:
             pool_start = _end_of_run(lengths, pool_start, lengths[start] + 1)
-        width, second_width, cap, unit = -1, 0, 1, 1
+        width, second_width, cap, unit = -1, 0, 1, least_unit
         next_whole = real = 0
         pool_stop = start
         best, least = (start, 0, 0, 0, 0), np.inf
         for at in range(start, len(lengths)):
             count = at + 1 - start
             second = seconds[at] if len(seconds) else 0
-            if lengths[at] > width or second > second_width or units[at] > unit:
-                width, second_width, unit = max(width, lengths[at]), max(second_width, second), max(unit, units[at])
+            asked = unit if units is None else units[at]
+            if lengths[at] > width or second > second_width or asked > unit:
+                width, second_width, unit = max(width, lengths[at]), max(second_width, second), max(unit, asked)
                 cap = _cap(width, second_width, limits)
                 next_whole = -(-count // (cap * unit)) * cap * unit
             real += lengths[at] * second if lattice else lengths[at] + second

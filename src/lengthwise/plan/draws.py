@@ -31,12 +31,12 @@ class Lineup:
     """All items in some order, and those of them that each epoch draws."""
 
     def __init__(self, order: np.ndarray, draws: Draws) -> None:
-        self._order = order
+        self.order = order
         self._draws = draws
         if draws.weights is None:
             return
-        self._order = order[draws.weights[order] > 0]
-        weights = draws.weights[self._order]
+        self._drawn = np.flatnonzero(draws.weights[order])
+        weights = draws.weights[order[self._drawn]]
         self._line = np.arange(len(weights))  # The places of the order, shuffled within stretches.
         self._stretches = np.arange(len(weights) + 1)
         if draws.mixed:
@@ -50,18 +50,17 @@ class Lineup:
     def pick(self, epoch: int) -> np.ndarray:
         """The items of an epoch, in order."""
         if self._draws.weights is None:
-            return self._order.copy()
+            return self.order.copy()
         # Golden steps bring every light item round in the fewest epochs.
         start = (key_of(self._draws.seed, "draws") / (1 << 62) + epoch * GOLDEN) % 1
-        counts = np.empty(len(self._line), np.int64)
-        counts[self._line] = np.diff(np.ceil(self._ends - start), prepend=0)
-        return np.repeat(self._order, counts)
+        counts = np.zeros(len(self.order), np.int64)
+        counts[self._drawn[self._line]] = np.diff(np.ceil(self._ends - start), prepend=0)
+        return np.repeat(self.order, counts)
 
     def bounds(self, values: np.ndarray) -> np.ndarray:
-        """For each place of `pick`, the largest of the items' `values` that it can hold in any epoch."""
-        values = values[self._order]
+        """For each place of `pick`, the largest of `values`, which are in `order`, that it can hold in any epoch."""
         if self._draws.weights is None:
             return values
-        values = np.repeat(np.maximum.reduceat(values, self._stretches[:-1]), np.diff(self._stretches))
+        values = np.repeat(np.maximum.reduceat(values[self._drawn], self._stretches[:-1]), np.diff(self._stretches))
         firsts = np.searchsorted(self._ends, np.arange(self._draws.count + 1), "right").clip(max=len(values) - 1)
         return np.maximum(np.maximum.reduceat(values, firsts)[:-1], values[firsts[1:]])

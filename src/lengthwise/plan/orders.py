@@ -115,8 +115,9 @@ class Consecutive(Arrangement):
             self.count = -(-job.draws.count // self._size)
         elif self._lineup is not None:
             # Other items come each epoch, so allow for the longest that each place can hold.
-            seconds = self._lengths[:0] if job.items.second is None else self._lineup.bounds(job.items.second)
-            self._safe = table_of(cut_batches(self._lineup.bounds(self._lengths), seconds, job.budget.limits))
+            order, bounds = self._lineup.order, self._lineup.bounds
+            seconds = self._lengths[:0] if job.items.second is None else bounds(job.seconds(order))
+            self._safe = table_of(cut_batches(bounds(self._lengths[order]), seconds, job.budget.limits))
             self.count = max(len(self._safe), *(len(self._cut(epoch, 0).table) for epoch in range(_PROBES)))
         else:
             self.count = max(len(self._cut(-1, attempt).table) for attempt in range(_PROBES if self._mixed else 1))

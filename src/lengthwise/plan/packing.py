@@ -17,7 +17,7 @@ class Packs(Arrangement):
         assert job.items.pack is not None
         self._job, self._mixed, self._size, self._length = job, mixed, size, job.items.pack
         self._lineup = Lineup(job.longest_first() if mixed else np.arange(job.items.count), job.draws)
-        self._lengths = self._lineup.bounds(job.lengths)  # The room that each place takes.
+        self._lengths = self._lineup.bounds(job.lengths[self._lineup.order])  # The room that each place takes.
         if mixed:
             self._runs = runs_of(self._lengths)
             # Random draws fill best where rows are short, and plain best fit where few share a pack.
