@@ -253,3 +253,61 @@ def test_no_float_becomes_infinite(dtype):
     with pytest.raises(ValueError, match=f"the most that {dtype} holds"):
         first_batch(lw.from_rows([{"x": [1.0, -1e300]}]), lw.Padded(dtype=dtype))
     assert first_batch(lw.from_rows([{"x": [1.0, np.inf]}]), lw.Padded(dtype=dtype))["x"] == [[1, np.inf]]
+
+
+def test_masks_may_be_floats_and_labels_may_not():
+    masked = lw.from_rows([{"input_ids": [10, 11, 12], "loss_mask": [0.0, 0.0, 1.0]}])
+    assert first_batch(masked, lw.Packed("input_ids", 4))["labels"] == [[-100, -100, 12, -100]]
+    padded = lw.from_rows([{"input_ids": [10, 11, 0], "attention_mask": [1.0, 1.0, 0.0]}])
+    with pytest.raises(ValueError, match="hold padding"):
+        first_batch(padded, lw.Packed("input_ids", 4))
+    labelled = lw.from_rows([{"input_ids": [10, 11], "labels": [-100.0, 11.0]}])
+    with pytest.raises(ValueError, match="Make it whole numbers"):
+        first_batch(labelled, lw.Packed("input_ids", 4))
+
+
+def test_a_number_under_any_name_may_be_the_target():
+    rows = lw.from_rows([{"signal": [0.1, 0.2, 0.3, 0.4], "activity": 1, "ids": [4, 5, 6], "score": 0.5}] * 2)
+    assert lw.Loader(rows, lw.Windows("signal", 4), keep="activity", batch_size=2).targets_per_batch == 2
+    for layout in lw.Padded("signal", "activity"), lw.Padded("ids", "score"):
+        with pytest.raises(ValueError, match="could hold the targets"):
+            _ = lw.Loader(rows, layout, batch_size=2).targets_per_batch
+
+
+def test_kept_tags_are_cut_with_their_windows():
+    rows = lw.from_rows([{"signal": np.arange(6.0), "tags": list("aabbcc")}], label="tags")
+    loader = lw.Loader(rows, lw.Windows("signal", 2), keep="tags", batch_size=3, order="sequential")
+    assert next(iter(loader))["tags"].tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert loader.targets_per_batch == 6
+
+
+def test_labels_of_another_length_do_not_mark_the_ids():
+    rows = lw.from_rows([{"input_ids": [10, 11, 12], "labels": [7, 1]}])
+    assert lw.Loader(rows, lw.Padded("input_ids"), batch_size=1).targets_per_batch == 3
+    assert lw.Loader(rows, lw.Padded(), batch_size=1).targets_per_batch == 2
+
+
+def test_a_field_of_numpy_numbers_is_saved(tmp_path):
+    field = lw.Field("signal", rate=np.int64(8000), pad=np.float32("nan"))
+    lw.from_rows([{"x": [0.5]}]).with_fields({"x": field}).save(tmp_path / "store")
+    both = lw.concat([lw.load(tmp_path / "store"), lw.load(tmp_path / "store")])
+    assert both.field("x").rate == 8000
+    assert np.isnan(both.field("x").pad)
+
+
+def test_a_layout_that_is_no_dataclass_has_a_lasting_name():
+    class Plain(lw.Layout):
+        def __init__(self):
+            self.column = "ids"
+
+        def bind(self, dataset):
+            return lw.Gather(dataset, [lw.Key("ids", dataset.column(self.column))])
+
+    assert repr(Plain()) == "Plain(column='ids')"
+
+
+def test_targets_per_batch_is_the_expected_value_under_nearby():
+    lengths = np.random.default_rng(0).lognormal(3, 1, 3000).astype(int) + 1
+    loader = lw.Loader(lw.from_rows({"ids": np.ones(n, int)} for n in lengths), batch_size=64, order=lw.Nearby())
+    counts = [batch["ids_lengths"].sum() for _ in range(200) for batch in loader]
+    assert loader.targets_per_batch == pytest.approx(np.mean(counts), rel=0.05)

@@ -78,3 +78,21 @@ def test_special_tokens_come_once_and_keep_tags_aligned():
     assert first_batch(dataset, lw.NextToken())["inputs"] == [[1, 3, 4]]
     with pytest.raises(ValueError, match="needs 4 on its own"):
         lw.Loader(dataset, max_tokens=3)
+
+
+def test_a_target_text_ends_as_its_tokenizer_ends_it(pretrained):
+    pairs = [{"input_ids": "hello big world", "labels": "ja gut"}, {"input_ids": "no", "labels": "ja"}]
+    named = lw.from_rows(pairs, text=["input_ids", "labels"], tokenizer=pretrained(T5))
+    pairs = [{"source": pair["input_ids"], "reply": pair["labels"]} for pair in pairs]
+    plain = lw.from_rows(pairs, text=["source", "reply"], tokenizer=T5)
+    renamed = plain.map(lambda row: {"input_ids": row["source"], "labels": row["reply"]}, drop=["source", "reply"])
+    for dataset in named, renamed:
+        assert first_batch(dataset)["labels"] == [[2662, 1806, 1], [2662, 1, -100]]
+        assert lw.Loader(dataset, batch_size=2).targets_per_batch == 5
+    assert first_batch(plain, lw.Padded("source"), keep="reply")["reply"] == [[2662, 1806, 1], [2662, 1, 0]]
+
+
+def test_special_tokens_that_map_adds_are_not_added_again(pretrained):
+    rows = lw.from_rows([{"text": "hello big world"}, {"text": "no"}], text="text", tokenizer=pretrained(BERT))
+    cut = rows.map(lambda row: {"text": np.r_[101, row["text"], 102][:4]})
+    assert first_batch(cut)["text"] == [[101, 7592, 2502, 2088], [101, 2053, 102, 0]]

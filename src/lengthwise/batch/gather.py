@@ -66,11 +66,14 @@ class Gather:
         ):
             return
         if column.is_numeric:
-            self.kept.append(column_key(name, column, self.floats))
-            self._reserve(name, self.kept[-1].lengths)
+            self.keep_key(column_key(name, column, self.floats))
         else:
             self._listed.append((name, column))
             self._reserve(name)
+
+    def keep_key(self, key: Key) -> None:
+        self.kept.append(key)
+        self._reserve(key.name, key.lengths)
 
     @property
     def padded(self) -> list[Key]:

@@ -15,7 +15,11 @@ from lengthwise.data.dataset import Dataset
 
 
 class Layout(ABC):
-    """A frozen description of a batch. Its `repr` goes into a loader's state, so make it a dataclass."""
+    """A frozen description of a batch. Its `repr` goes into a loader's state."""
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({options})"
 
     @abstractmethod
     def bind(self, dataset: Dataset) -> Gather:

@@ -44,18 +44,32 @@ class Padded(Layout):
         if not names:
             dataset.sequence(next(iter(dataset.columns), None))  # This raises, and says how to tokenize.
         keys = [column_key(name, dataset.column(name), self.dtype) for name in names if dataset.column(name).is_numeric]
-        texts = [key.column for key in keys if self.special_tokens and _lacks_special_tokens(key.column)]
-        keys = [_with_special_tokens(key, texts) for key in keys]
-        gather = Gather(dataset, keys, targets=named_key(dataset, keys, self.targets))
-        gather.floats = self.dtype
-        gather.order_version = 2 if texts else 1
+        gather = _Rows(self, dataset, keys)
         for name in names:
             gather.keep(name)  # This adds those that hold no numbers.
         return gather
 
 
+class _Rows(Gather):
+    """Every text in the batch gets its special tokens, also one in `keep`."""
+
+    def __init__(self, layout: Padded, dataset: Dataset, keys: list[Key]) -> None:
+        self._adds_tokens = layout.special_tokens
+        self._texts = [key.column for key in keys if self._is_bare(key)]
+        keys = [_with_special_tokens(key, self._texts) for key in keys]
+        super().__init__(dataset, keys, targets=named_key(dataset, keys, layout.targets))
+        self.floats = layout.dtype
+        self.order_version = 2 if self._texts else 1
+
+    def _is_bare(self, key: Key) -> bool:
+        return self._adds_tokens and _lacks_special_tokens(key.column)
+
+    def keep_key(self, key: Key) -> None:
+        super().keep_key(_with_special_tokens(key, [key.column] if self._is_bare(key) else self._texts))
+
+
 def _lacks_special_tokens(column: Column) -> bool:
-    """Whether they are missing, and the user has not put them in with `map` either."""
+    """A store of format version 1 does not say whether its rows have them already, so some rows are looked at."""
     field = column.field
     if not field.bare or field.vocab is None or not any(field.vocab.ends):
         return False

@@ -18,6 +18,11 @@ def marks_of(dataset: Dataset, column: Column) -> list[Column]:
     """The masks and labels that say which of a column's positions are targets."""
     marks = [dataset.sequence(name) for name in column.field.targets]
     for name, each in zip(column.field.targets, marks):
+        if each.field.kind not in ("tags", "mask") and each.dtype.kind == "f":
+            raise ValueError(
+                f"{name!r} says which ids are targets, but holds {each.type}. Make it whole numbers or, if it means "
+                "something else, leave it out or state that in `with_fields`."
+            )
         differing = np.flatnonzero(each.lengths != column.lengths)
         if len(differing):
             row = differing[0]
@@ -49,9 +54,15 @@ def key_by_fields(dataset: Dataset, keys: Sequence[Key]) -> Key | None:
     tags = [key for key in sequences if key.column.field.kind == "tags"]
     marked = [key for key in sequences if key.column.field.targets]
     classes = [key for key in keys if key.column.field.kind == "class"]
-    is_transcribed = bool(sequences) and sequences[0].column.field.kind in ("audio", "signal")
-    transcripts = [key for key in sequences if key.column.field.kind == "tokens" and is_transcribed]
-    candidates = (tags or marked or transcripts) + classes[:1] or sequences
+    is_signal = bool(sequences) and sequences[0].column.field.kind in ("audio", "signal")
+    transcripts = [key for key in sequences if key.column.field.kind == "tokens" and is_signal]
+    candidates = (tags or marked or transcripts) + classes[:1]
+    if not candidates:
+        # A number for each row may be the target under any name. Whole numbers beside tokens are most often ids.
+        numbers = [key for key in keys if not key.column.is_sequence]
+        numbers = [key for key in numbers if is_signal or key.column.dtype.kind == "f"]
+        is_window = is_signal and not sequences[0].is_padded
+        candidates = numbers[:1] if numbers and is_window else sequences + numbers[:1]
     if len(candidates) > 1:
         raise ValueError(
             f"Any of {listed(key.name for key in candidates)} could hold the targets. Name one in the layout, as in "
@@ -68,7 +79,10 @@ def key_by_fields(dataset: Dataset, keys: Sequence[Key]) -> Key | None:
 def _marked(dataset: Dataset, key: Key) -> Key:
     """A key like this one, with -100 wherever its field says that a position is no target."""
     field = key.column.field
-    labels, masks = labels_of(dataset, key.column)
+    # Labels of other lengths are a text of their own, as in translation, and say nothing about these ids.
+    are_apart = any(not np.array_equal(dataset.sequence(name).lengths, key.column.lengths) for name in field.targets)
+    are_labels = all(dataset.column(name).field.kind == "tags" for name in field.targets)
+    labels, masks = (key.column, []) if are_apart and are_labels else labels_of(dataset, key.column)
     if field.attention is not None:
         masks.append(dataset.sequence(field.attention))
     if labels is key.column and not masks:

@@ -56,7 +56,7 @@ class Windows(Layout):
         counts = self._counts(dataset, lengths, step)
         spare = np.maximum(lengths - (counts - 1) * step - self.size, 0) * (counts > 0)
         parts = EvenParts(counts, step, spare if self.random_offset else None)
-        gather = Gather(dataset, keys, targets=named_key(dataset, keys, self.targets), parts=parts)
+        gather = _Windows(dataset, keys, targets=named_key(dataset, keys, self.targets), parts=parts)
         gather.floats = floats
         gather.left_out = {
             "rows shorter than a window": (counts == 0).sum(),
@@ -94,6 +94,17 @@ class Windows(Layout):
                 columns[f"{key.name}_lengths"] = ArrowColumn(arrays.from_numpy(sizes))
         whole_rows = dataset.select(rows)
         return Dataset(columns | {name: whole_rows.column(name) for name in others if name not in columns})
+
+
+class _Windows(Gather):
+    def keep_key(self, key: Key) -> None:
+        """Tags and masks with a step for each sample are cut with the samples."""
+        first = self.keys[0]
+        if key.column.field.kind in ("tags", "mask") and np.array_equal(key.column.lengths, first.column.lengths):
+            self.keys.append(replace(key, width=first.width, lengths_if_filled=first.lengths_if_filled))
+            self._reserve(key.name, key.lengths)
+        else:
+            super().keep_key(key)
 
 
 class _Cut(Column):

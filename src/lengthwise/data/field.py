@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Literal, get_args
 
+import numpy as np
+
 from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief, one_of
 from lengthwise.data.vocab import IGNORE, Vocab
@@ -39,6 +41,9 @@ class Field:
             raise TypeError(f"vocab must be a Vocab, such as `dataset.vocab(column)`, not {brief(self.vocab)}")
         if self.rate is not None and not self.rate > 0:
             raise ValueError(f"rate must be above 0, got {self.rate!r}")
+        for name in ("pad", "rate", "bare"):  # NumPy's numbers could not be saved as JSON.
+            if isinstance(value := getattr(self, name), np.generic):
+                object.__setattr__(self, name, value.item())
         object.__setattr__(self, "targets", (self.targets,) if isinstance(self.targets, str) else tuple(self.targets))
 
     @property

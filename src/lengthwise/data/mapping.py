@@ -23,18 +23,19 @@ def mapped(
     """`source` in pieces, with the columns of `results` added or replaced."""
     first = 0
     origins: dict[str, str | None] = {}
+    inherited: dict[str, Field] = {}
     for table in arrays_of_rows(results):
         made = {name: ArrowColumn(array) for name, array in table.items()}
         old = source.piece(first, first + len(Rows(made)))
-        origins = origins or {name: _origin(name, column, old) for name, column in made.items()}
+        if not first:
+            origins = {name: _origin(name, column, old) for name, column in made.items()}
+            inherited = {name: _inherited(made[name], old.column(was)) for name, was in origins.items() if was}
         columns = {name: column for name, column in (old.by_name | made).items() if name not in drop}
         if absent := stated.keys() - columns.keys():
             raise ValueError(f"`fields` names {listed(sorted(absent))}, and the columns are {listed(columns)}.")
         renamed = {origin: name for name, origin in origins.items() if origin in drop}
         for name, column in columns.items():
-            origin = origins.get(name)
-            field = _inherited(column, old.column(origin)) if origin else column.stated
-            field = stated.get(name, _relinked(field, renamed))
+            field = stated.get(name, _relinked(inherited.get(name, column.stated), renamed))
             columns[name] = restated(name, column, field)
         yield Rows(columns, old.left_out, old.skipped)
         first += len(old)
@@ -47,10 +48,15 @@ def _origin(name: str, new: Column, old: Rows) -> str | None:
     alike = [each for each, column in old.by_name.items() if _is_alike(new, column)]
     if name in alike and _repeats(new, old.column(name)):
         return name
-    # A copy of the ids that is named "labels" holds labels, so such a name only takes class names along.
-    others = [each for each in alike if not names.beside_ids(name) or old.column(each).field.kind in ("tags", "class")]
+    others = [each for each in alike if _may_take(name, old.column(each).field)]
     repeated = (each for each in others if _repeats(new, old.column(each)))
     return next(repeated, name if name in alike else None)
+
+
+def _may_take(name: str, field: Field) -> bool:
+    """A copy of the ids that is named "labels" holds labels. It takes along only class names or special tokens."""
+    entry = names.beside_ids(name)
+    return entry is None or field.kind in ("tags", "class") or (entry == "labels" and field.bare)
 
 
 def _is_alike(new: Column, old: Column) -> bool:
@@ -74,10 +80,20 @@ def _repeats(new: Column, old: Column) -> bool:
 
 
 def _inherited(new: Column, old: Column) -> Field:
-    """Resampled values must not keep their old rate."""
-    if old.stated.rate is None or np.array_equal(new.lengths, old.lengths) or _repeats(new, old):
-        return old.stated
-    return replace(old.stated, rate=None)
+    """Resampled values must not keep their old rate, and a text that was given special tokens needs no more."""
+    field = old.stated
+    if field.rate is not None and not np.array_equal(new.lengths, old.lengths) and not _repeats(new, old):
+        return replace(field, rate=None)
+    if field.bare and field.vocab is not None and new.holds_ids:
+        before, after = field.vocab.ends
+        if _occurrences(before + after, new) > _occurrences(before + after, old):
+            return replace(field, bare=False)
+    return field
+
+
+def _occurrences(ids: list[int], column: Column) -> int:
+    steps, _ = arrays.steps_of(arrays.whole_array(column.arrow()))
+    return int(np.isin(arrays.to_numpy(steps), ids).sum())
 
 
 def _relinked(field: Field, renamed: Mapping[str | None, str]) -> Field:

@@ -50,7 +50,7 @@ def _common_field(name: str, fields: list[Field]) -> Field:
 
 def _check_equal(name: str, key: str, values: Sequence[object]) -> None:
     for value in values:
-        if value != values[0]:
+        if value != values[0] and not repr(value) == repr(values[0]) == "nan":
             raise ValueError(
                 f"Column {name!r} has {key} {brief(values[0], 300)} in one part and {brief(value, 300)} in another. "
                 "Read both parts with the same options."

@@ -21,10 +21,11 @@ _BESIDE_IDS: dict[str, tuple[Kind, str | None]] = {
     "tags": ("tags", None),
     "token_type_ids": ("value", None),
     "position_ids": ("value", None),
+    "offset_mapping": ("value", None),
 }
 _ENDINGS = re.compile(f"(?:^|_)({'|'.join(_BESIDE_IDS)})$")
 _AUDIO = ("audio", "input_values", "input_features")
-_CLASSES = ("label", "labels", "class", "target")
+_CLASSES = ("label", "labels", "class", "target", "start_positions", "end_positions")
 
 
 def beside_ids(name: str) -> str | None:
@@ -45,26 +46,32 @@ def translated(columns: Mapping[str, Column]) -> dict[str, Column]:
     for name, column in columns.items():
         entry = beside_ids(name)
         vocab = fields[name].vocab
-        if entry is None or fields[name].kind != _BESIDE_IDS[entry][0] or (vocab and vocab.kind == "label"):
+        if entry is None or (vocab and vocab.kind == "label"):
+            continue
+        # Labels that are floats are linked too, so that a layout refuses them and does not train on the prompt.
+        are_floats = column.stated.kind is None and fields[name].kind == "signal" and not column.shape
+        if fields[name].kind != _BESIDE_IDS[entry][0] and not are_floats:
             continue
         for ids in _ids_with(name.removesuffix(entry), fields):
-            if column.stated.kind is None or columns[ids].stated.kind is None:
+            if column.stated.kind != fields[name].kind or columns[ids].stated.kind is None:
                 fields[ids] = _linked(fields[ids], _BESIDE_IDS[entry][1], name)
     return {name: column.with_field(_among(fields[name], columns)) for name, column in columns.items()}
 
 
 def _field_by_name(name: str, column: Column) -> Field:
-    field = column.field
+    field, entry = column.field, beside_ids(name)
+    if entry == "labels" and field.bare:  # A text to be predicted still needs its special tokens.
+        return Field("tags", vocab=field.vocab, bare=True)
     if column.stated.kind is not None or not column.is_numeric or field.kind in ("tags", "class"):
         return field
     if not column.is_sequence:
         return replace(field, kind="class") if name in _CLASSES else field
     if name in _AUDIO:
         return replace(field, kind="audio", vocab=None)
-    if field.kind not in ("tokens", "mask"):
-        return field
-    if entry := beside_ids(name):
-        return Field(_BESIDE_IDS[entry][0])
+    kind = _BESIDE_IDS[entry][0] if entry else None
+    may_be_floats = kind == "value" or (kind == "mask" and not column.shape)
+    if kind and (field.kind in ("tokens", "mask") or may_be_floats):
+        return Field(kind)
     return replace(field, bare=False) if name.endswith(IDS) else field
 
 

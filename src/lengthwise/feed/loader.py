@@ -25,7 +25,7 @@ from lengthwise.feed.weights import Balance, item_weights
 from lengthwise.plan.measures import Report, measure, used
 from lengthwise.plan.orders import START, STOP
 from lengthwise.plan.planner import Planner
-from lengthwise.plan.spec import Budget, Order
+from lengthwise.plan.spec import Budget, Nearby, Order
 
 
 class Loader(Epochs):
@@ -152,7 +152,9 @@ class Loader(Epochs):
             batches = self._cursor.plan(0, ranks)
             targets, items = np.broadcast_to(self._gather.targets, self._gather.items.count), used(batches)
             draws = self._planner.draws
-            if draws.mixed:  # One epoch's draw may be far from the expected value.
+            if draws.mixed or isinstance(
+                self._planner.order, Nearby
+            ):  # One epoch's draw may be far from the expected value.
                 total = float(np.average(targets, weights=draws.weights)) * len(items)
             else:
                 total = int(targets[items].sum(dtype=np.int64))

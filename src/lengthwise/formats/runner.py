@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from lengthwise.base.aliases import PathLike
-from lengthwise.base.checks import one_of, whole
+from lengthwise.base.checks import brief, one_of, whole
 from lengthwise.base.threads import Task
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.rows import Rows, join
@@ -41,7 +42,14 @@ def read_with(
     As in every reader, `out` streams into a store in bounded memory, and `overwrite` replaces one that is there.
     `workers` tasks run at a time, by default one for each core. `progress` draws a bar on a terminal.
     """
-    return run(read, tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
+    return run(partial(_checked, read), tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
+
+
+def _checked(read: Callable[[Task], Dataset], task: Task) -> Dataset:
+    rows = read(task)
+    if not isinstance(rows, Dataset):
+        raise TypeError(f"`read` must return a dataset, such as `from_rows` gives, not {brief(rows)}")
+    return rows
 
 
 def run(
