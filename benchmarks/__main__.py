@@ -10,7 +10,19 @@ from pathlib import Path
 
 from benchmarks import harness
 
-GROUPS = ["batches", "options", "planner", "text", "datasets", "speech", "sensors", "tfrecord", "commands", "gpu"]
+GROUPS = [
+    "batches",
+    "options",
+    "planner",
+    "text",
+    "datasets",
+    "speech",
+    "sensors",
+    "time_series",
+    "tfrecord",
+    "commands",
+    "gpu",
+]
 SLOW = ["scale", "quality"]  # these take one size, and run only when named
 SIZES = {"small": 0.1, "usual": 1, "large": 10}
 

@@ -1,5 +1,6 @@
 """Training batches from text, speech and sensor files: as fast as sorted, as good as shuffled."""
 
+from lengthwise.batch.forecast import Forecast
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import Key
 from lengthwise.batch.layout import Layout
@@ -25,6 +26,7 @@ from lengthwise.plan.spec import Blocks, Nearby
 from lengthwise.signal.augment import SpecAugment
 from lengthwise.signal.logmel import LogMel
 from lengthwise.signal.normalize import Normalize
+from lengthwise.signal.perturb import Jitter, Scale, TimeWarp
 
 __all__ = [
     "Balance",
@@ -34,7 +36,9 @@ __all__ = [
     "Context",
     "Dataset",
     "Field",
+    "Forecast",
     "Gather",
+    "Jitter",
     "Key",
     "Layout",
     "Loader",
@@ -44,7 +48,9 @@ __all__ = [
     "Normalize",
     "Packed",
     "Padded",
+    "Scale",
     "SpecAugment",
+    "TimeWarp",
     "Transducer",
     "Vocab",
     "Windows",

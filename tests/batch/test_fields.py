@@ -231,7 +231,7 @@ def test_special_ids_are_never_guessed():
 
 def test_balance_refuses_a_label_for_each_step():
     dataset = lw.from_rows([{"signal": np.zeros((8, 2)), "activity": [0] * 7 + [1]}])
-    with pytest.raises(ValueError, match="one value for each row"):
+    with pytest.raises(ValueError, match="one value for each item"):
         lw.Loader(dataset, lw.Windows(["signal", "activity"], 4), batch_size=1, weights=lw.Balance("activity"))
 
 

@@ -244,14 +244,25 @@ def test_real_refusals(data, path, reason):
 
 
 @pytest.mark.parametrize(
-    ("names", "gains"), [("01", [1, 0]), ("12", [1, 0]), ("BA", [0, 1]), ("22", [0.5, 0.5]), ("xy", [0.5, 0.5])]
+    ("names", "options", "gains"),
+    [
+        ("01", {}, [1, 0]),
+        ("BA", {}, [0, 1]),
+        ("xy", {}, [0.5, 0.5]),
+        ("12", {"first_channel": 1}, [1, 0]),
+        ("11", {"first_channel": 0}, [0, 0]),
+        ("22", {"columns": {"channel": None}}, [0.5, 0.5]),
+    ],
 )
-def test_a_manifest_picks_the_channel_of_each_clip(sound, write, names, gains):
+def test_a_manifest_picks_the_channel_of_each_clip(sound, write, names, options, gains):
     sound("a.wav", np.stack([tone(), 0 * tone()], 1))
     sound("mono.wav")
-    rows = f"path,channel,text\na.wav,{names[0]},hi\na.wav,{names[1]},ho\nmono.wav,{names[1]},ha\n"
-    peaks = [row["audio"].max() for row in lw.read_audio(write("m.csv", rows))]
+    path = write("m.csv", f"path,channel,text\na.wav,{names[0]},hi\na.wav,{names[1]},ho\nmono.wav,{names[1]},ha\n")
+    peaks = [row["audio"].max() for row in lw.read_audio(path, **options)]
     assert peaks == pytest.approx([0.5 * gain for gain in [*gains, 1]], abs=0.01)
+    if options:
+        with pytest.raises(ValueError, match="counted from 0 or from 1.*first_channel"):
+            lw.read_audio(path, on_error="skip")
 
 
 @pytest.mark.parametrize(
@@ -283,3 +294,83 @@ def test_transcripts_in_a_tree_of_their_own_or_a_nested_manifest(sound, write, t
     write("vctk/txt/p1/p1_1.txt", "0 8000 Call Stella.")
     manifest = write("m.jsonl", '{"audio": {"path": "vctk/wav48/p1/p1_1.wav"}, "text": "Call Stella."}')
     assert texts(lw.read_audio(tmp_path / "vctk")) == texts(lw.read_audio(manifest)) == ["Call Stella."]
+
+
+def test_a_kaldi_segment_counts_its_channel_from_0(sound, write):
+    sound("r.wav", np.stack([0 * tone(), tone()], 1))
+    write("segments", "u r 0 0.5 1\nv r 0 0.5 0\n"), write("utt2spk", "u ann\nv bob\n")
+    dataset = lw.read_audio(write("wav.scp", "r r.wav\n"), columns={"label": "speaker"})
+    assert [row["audio"].max() for row in dataset] == pytest.approx([0.5, 0], abs=0.01)
+    assert texts(dataset, "label") == ["ann", "bob"]
+
+
+def test_a_folder_is_a_class_only_where_nothing_else_can_be(sound, write, tmp_path):
+    sound("one/data/a.wav")
+    assert "label" not in lw.read_audio(tmp_path / "one").columns
+    sound("two/s01/walk/a.wav"), sound("two/s02/run/b.wav")
+    with pytest.raises(ValueError, match="may be 's01' or 'walk'.*pattern"):
+        lw.read_audio(tmp_path / "two")
+    assert texts(lw.read_audio(tmp_path / "two", pattern="{label}/*"), "label") == ["walk", "run"]
+    sound("three/audio/a.wav"), write("three/meta/clips.csv", "filename,category\na.wav,dog\n")
+    with pytest.raises(ValueError, match="holds manifests: 'meta/clips.csv'"):
+        lw.read_audio(tmp_path / "three")
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        ("a.wav,txt/a.txt\n", "holds paths"),
+        ("a.wav|yes|Mary Ann Smith\n", "may be 'yes' or 'Mary Ann Smith'"),
+        ("a.wav,dog\na.wav,dog\n", "the transcript or a class"),
+        ("path,said\na.wav,it is so\n", "'said' may hold the transcripts"),
+    ],
+)
+def test_a_doubtful_transcript_is_asked_for(sound, write, content, reason):
+    sound("a.wav")
+    with pytest.raises(ValueError, match=reason):
+        lw.read_audio(path := write("m.csv", content))
+    assert "text" not in lw.read_audio(path, text=False).columns
+    assert texts(lw.read_audio(path, columns={"text": 1}))[0] in content
+
+
+def test_segments_have_distinct_ids_and_their_own_durations(sound, write):
+    sound("a.wav", tone(3))
+    rows = [{"duration": 1}] * 150 + [{"offset": 1, "duration": 0.5}]
+    lines = "\n".join(json.dumps({"audio_filepath": "a.wav", "txt": "hi", **row}) for row in rows)
+    dataset = lw.read_audio(write("m.jsonl", lines))
+    assert dataset.lengths().tolist() == [16000] * 150 + [8000]
+    assert len({row["id"] for row in dataset}) == 151
+    assert texts(dataset)[0] == "hi"
+
+
+@pytest.mark.parametrize("start", [0.2, 40])
+def test_clips_are_not_cut_twice(sound, write, start):
+    sound("a.wav", tone(3))
+    path = write("m.csv", f"file,start,end,SPEAKER\na.wav,{start},{start + 3},ann\n")
+    with pytest.raises(ValueError, match="may be cut already.*'start': None"):
+        lw.read_audio(path)
+    dataset = lw.read_audio(path, columns={"start": None})
+    assert dataset.lengths().tolist() == [48000]
+    assert sorted(dataset.columns) == ["audio", "end", "id", "speaker", "start"]
+
+
+def test_a_name_is_never_taken_for_another_file(sound, write, tmp_path):
+    sound("clips/a.wav"), sound("wav/a.wav")
+    with pytest.raises(ValueError, match="may be any of.*root"):
+        lw.read_audio(write("m.csv", "path,text\na.wav,hi\n"))
+    with pytest.raises(ValueError, match="would both be"):
+        lw.read_audio(write("m.csv", "path,text\n/s1/a.wav,hi\n/s2/a.wav,ho\n"), root=tmp_path / "wav")
+
+
+def test_a_fairseq_list(sound, write, tmp_path):
+    sound("x/1/a.flac"), sound("x/2/b.flac", tone(1)), write("train.wrd", "ONE\nTWO MORE\n")
+    dataset = lw.read_audio(write("train.tsv", f"{tmp_path}/x\n1/a.flac\t8000\n2/b.flac\t16000\n"))
+    assert (texts(dataset), dataset.lengths().tolist()) == (["ONE", "TWO MORE"], [8000, 16000])
+
+
+def test_real_speakers_as_labels_and_lists_of_segments(data):
+    dataset = lw.read_audio(data / "librispeech-mini", columns={"label": "speaker"})
+    assert texts(dataset, "label") == [row["speaker"] for row in dataset]
+    for path in "stm-rttm", "stm-rttm/sample.stm", "stm-rttm/sample.rttm":
+        with pytest.raises(ValueError, match="is an STM, CTM or RTTM list"):
+            lw.read_audio(data / path)

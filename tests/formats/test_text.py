@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import lengthwise as lw
 from lengthwise.formats.lines import line_blocks
+from lengthwise.formats.table.dialect import TableOptions
 from lengthwise.formats.table.table import Table
 
 NAMES = ["Zoë", "l'île", "a b", "한글"]
@@ -116,7 +117,9 @@ def test_tables_as_people_save_them(write, name):
 
 @pytest.mark.parametrize("size", [8, 11, 23])
 def test_a_quoted_cell_may_span_blocks(write, size):
-    table = Table(write("a.csv", "id,text\n" + TABLES["a.csv"].partition("\n")[2] * 3), ["text"], block_bytes=size)
+    table = Table(
+        write("a.csv", "id,text\n" + TABLES["a.csv"].partition("\n")[2] * 3), TableOptions(), ["text"], block_chars=size
+    )
     assert [cell for block in table.blocks() for cell in block.texts([1])[0].to_pylist()] == CELLS * 3
 
 

@@ -268,14 +268,14 @@ def test_a_clock_is_known_by_its_values(write, name, stamp):
 
 
 @pytest.mark.parametrize("first", ["2024-03-14 09:00:{:02}", "walk"])
-@pytest.mark.parametrize("odd", ["\u22121.5,\u22122", "n/a,n/a", "#DIV/0!,#DIV/0!"])
+@pytest.mark.parametrize("odd", ["\u22121.5,\u22122.5", "n/a,n/a", "#DIV/0!,#DIV/0!"])
 def test_an_odd_row_is_never_taken_for_the_header(write, first, odd):
-    rows = [f"{first.format(at)},{odd if at == 9 else '1.5,2'}\n" for at in range(20)]
+    rows = [f"{first.format(at)},{odd if at == 9 else '1.5,2.5'}\n" for at in range(20)]
     path = write("a.csv", "when,x,y\n" + "".join(rows))
     if odd.startswith("#") or (odd, first) == ("n/a,n/a", "walk"):
         with pytest.raises(ValueError, match="line 11"):
             lw.read_traces(path)
     else:
-        expected = np.tile([1.5, 2], (20, 1))
+        expected = np.tile([1.5, 2.5], (20, 1))
         expected[9] *= 1 if odd.startswith("n") else -1
         assert np.array_equal(lw.read_traces(path)[0]["signal"], expected)

@@ -46,6 +46,15 @@ def samples(write, tmp_path):
         f"{side}_data/{label}/s{n}_1.csv" for side in ("train", "test") for label in ("run", "walk") for n in range(3)
     ]:
         write(name, "time,x\n" + "".join(f"{n / 100},{random.random()}\n" for n in range(900)))
+    lines = [f"{n % 3},{('walk', 'sit')[n // 1200]},{random.normal():.3f},{random.normal():.3f}\n" for n in range(1800)]
+    write("activities.csv", "subject,activity,x,y\n" + "".join(lines))
+    hours = np.datetime64("2024-01-01T00:00") + np.arange(1000) * 60
+    write("power.csv", "date,load,temperature\n" + "".join(f"{hour},{random.random()},7.5\n" for hour in hours))
+    write("shapes.tsv", "".join("\t".join(map(str, [label, *random.normal(size=150)])) + "\n" for label in (1, 2)))
+    write("ratings.csv", "user,item,rating,timestamp\n7,31,2.5,1260\n9,10,4.0,835\n7,12,3.0,1100\n")
+    lw.from_rows([{"signal": np.ones((200, 3), np.float32), "label": "run"}] * 2, label="label").save(
+        tmp_path / "traces"
+    )
     lw.from_rows([{"image_raw": bytes(80)}]).to_tfrecord(tmp_path / "theirs.tfrecord")
     return tmp_path
 

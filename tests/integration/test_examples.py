@@ -32,5 +32,14 @@ def test_the_transducer_learns(data):
     assert float(re.search(r"clips: (.*)%", example("transducer.py", data / "fsdd"))[1]) >= 80
 
 
+def test_the_activity_classifier_beats_chance(data):
+    assert float(re.search(r"subject: (.*)%", example("activities.py", data / "wisdm-watch"))[1]) > 2 * 100 / 6
+
+
+def test_the_forecast_beats_repeating_the_last_day(data):
+    model, repeated = re.findall(r": ([\d.]+)$", example("forecast.py", data / "ett/ETTh1.csv"), re.MULTILINE)[-2:]
+    assert float(model) < 0.9 * float(repeated)
+
+
 def test_the_placement_classifier_beats_chance(data):
     assert float(re.search(r"participants: (.*)%", example("phone_placement.py", data / "ubicomp13"))[1]) > 2 * 100 / 6

@@ -36,7 +36,7 @@ def copier(
     ends = np.append(np.repeat([*before, *after], step), pad).astype(dtype)
     if dtype.kind != "f" and ends[-1] != pad:
         raise ValueError(f"{name!r} holds {dtype}, which cannot be padded with {pad!r}.")
-    is_plain = stored == dtype and not (before or after or pad or shift or may_lead)
+    is_plain = stored == dtype and not (before or after or pad or shift < 0 or may_lead)
     narrows = stored.kind == "f" and dtype.itemsize < stored.itemsize
     limit = stored.type(_LEAST_INFINITE[dtype.name]) if narrows else None
     source, ends, first, leading = _bits(np.empty(0, stored)), _bits(ends), shift - len(before), len(before) * step
@@ -44,7 +44,7 @@ def copier(
 
     def copy(addresses: np.ndarray, lengths: np.ndarray, starts: _Maybe, spans: _Maybe, out: np.ndarray) -> None:
         if is_plain and spans is None:
-            copy_rows(addresses, lengths, starts, step_bytes, out.reshape(len(out), -1).view(np.uint8))
+            copy_rows(addresses, lengths, starts, shift, step_bytes, out.reshape(len(out), -1).view(np.uint8))
         elif convert_all(addresses, lengths, starts, spans, _bits(out)):
             raise _overflow(name, dtype)
 
@@ -140,9 +140,14 @@ def convert_rows(
 
 
 @inline
+def _first_step(item: int, shift: int, starts: _Maybe) -> int:
+    return shift if starts is None else shift + starts[item]
+
+
+@inline
 def _geometry(item: int, width: int, shift: int, step: int, starts: _Maybe, spans: _Maybe) -> tuple[int, int, int]:
     """Where an item goes in the batch, its size there, and which value of its row comes first."""
-    first = (shift if starts is None else shift + starts[item]) * step
+    first = _first_step(item, shift, starts) * step
     if spans is None:
         return item * width, width, first
     return spans[item, 0], spans[item, 1] - spans[item, 0], first
@@ -158,21 +163,21 @@ def _may_read(start: int, size: int, row_start: int, row_size: int) -> bool:
 
 @kernel
 def copy_rows(
-    addresses: np.ndarray, lengths: np.ndarray, starts: np.ndarray | None, step_bytes: int, out: np.ndarray
+    addresses: np.ndarray, lengths: np.ndarray, starts: np.ndarray | None, shift: int, step_bytes: int, out: np.ndarray
 ) -> None:
     """The same at the speed of memory, for rows that keep their type and are padded with 0. `out` is (B, bytes)."""
     last = len(addresses) - 1
     for item in range(len(addresses)):
         following, later = min(item + 1, last), min(item + _ROWS_AHEAD, last)
-        skipped = 0 if starts is None else starts[item] * step_bytes
+        skipped = _first_step(item, shift, starts) * step_bytes
         source = addresses[item] + skipped
         target = np.int64(out.ctypes.data) + item * out.shape[1]
         size = min(max(lengths[item] * step_bytes - skipped, 0), out.shape[1])
         if size < 256:
             copy_bytes(target, source, size)
         else:  # For rows of some kilobytes this beats memcpy, whose string moves start slowly.
-            following_source = addresses[following] + (0 if starts is None else starts[following] * step_bytes)
-            later_source = addresses[later] + (0 if starts is None else starts[later] * step_bytes)
+            following_source = addresses[following] + _first_step(following, shift, starts) * step_bytes
+            later_source = addresses[later] + _first_step(later, shift, starts) * step_bytes
             prefetch(later_source)
             prefetch(later_source + size - 1)
             unaligned = -target & 63

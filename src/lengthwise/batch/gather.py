@@ -100,6 +100,10 @@ class Gather:
         """The row of each item and, if it is a part of that, where it starts."""
         return (items, None) if self.parts is None else self.parts.find(items)
 
+    def item_column(self, name: str) -> Column | None:
+        """A key that the layout works out for each item, if it has one of this name."""
+        return None
+
     def filler(self, shape: BatchShape) -> FillBatch:
         """A function from some items, and the edges of their packs if the layout has any, to their batch."""
         parts, listed = self.parts, self._listed

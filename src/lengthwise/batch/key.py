@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch
@@ -15,6 +16,7 @@ from lengthwise.base.jit import without_dispatch
 from lengthwise.batch.copy import Copy, copier
 from lengthwise.data import arrays
 from lengthwise.data.column import Column, Values
+from lengthwise.data.field import Field
 from lengthwise.data.vocab import IGNORE
 
 Empty = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -156,4 +158,18 @@ class Key:
 def column_key(name: str, column: Column, floats: np.dtype | None) -> Key:
     """A column under its own name, with `<name>_lengths` if it is a sequence."""
     dtype = floats if column.dtype.kind == "f" else None
-    return Key(name, column, dtype=dtype, lengths=f"{name}_lengths" if column.is_sequence else None)
+    masks = [_OwnSteps(column)] if column.field.context and column.field.kind == "tags" and column.holds_ids else []
+    return Key(name, column, dtype=dtype, masks=masks, lengths=f"{name}_lengths" if column.is_sequence else None)
+
+
+class _OwnSteps(Column):
+    """A mask that is 0 on a column's context. All its rows are the start of one array."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(pa.large_list(pa.uint8()), Field("mask"))
+        self.lengths = np.minimum(column.lengths, column.field.context).astype(np.int64)
+        self._zeros = np.zeros(self.lengths.max(initial=0), np.uint8)
+
+    def fetch(self, rows: np.ndarray) -> Values:
+        """The rows end with the context, since a mask is padded with 1."""
+        return np.full(len(rows), self._zeros.ctypes.data), self.lengths[rows], len(self._zeros), self

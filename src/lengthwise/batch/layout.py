@@ -31,6 +31,8 @@ def token_column(dataset: Dataset, name: str) -> Column:
     column = dataset.sequence(name)
     if not column.holds_ids:
         raise ValueError(f"Column {name!r} holds {column.type}, and this layout needs token ids.")
+    if column.field.context:
+        raise ValueError(f"The context of {name!r} would become targets here. Call `split_time` without `context`.")
     mask = column.field.attention
     if mask is not None:
         attended = Key(name, column, masks=[dataset.sequence(mask)])

@@ -32,14 +32,15 @@ class ListedParts:
 
 
 class EvenParts:
-    """`counts` items in each row, `step` apart. Each epoch moves those of a row by up to its `slack`, if that is given.
+    """`counts` items in each row, `step` apart from `first` on. Each epoch moves a row's by up to its `slack`.
 
     No list of the items is kept. One bit for each marks the first of a row, and a count for each 64 of them says how
     many rows came before.
     """
 
-    def __init__(self, counts: np.ndarray, step: int = 1, slack: np.ndarray | None = None) -> None:
+    def __init__(self, counts: np.ndarray, step: int = 1, slack: np.ndarray | None = None, first: int = 0) -> None:
         self.step = step
+        self._first = first
         self._slack = slack
         self._count = int(counts.sum(dtype=np.int64))
         dtype = index_type(max(self._count, len(counts)))
@@ -53,7 +54,7 @@ class EvenParts:
     def find(self, items: np.ndarray, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         rows = np.empty(len(items), np.int64)
         starts = np.empty(len(items), np.int64)
-        _find(self._index, self._firsts, self._rows, self.step, items, rows, starts)
+        _find(self._index, self._firsts, self._rows, self._first, self.step, items, rows, starts)
         if self._slack is not None and seed is not None:
             starts += draw_below(self._slack[rows] + 1, rows, seed)
         return rows, starts
@@ -78,6 +79,7 @@ def _find(
     index: np.ndarray,
     firsts: np.ndarray,
     used_rows: np.ndarray,
+    first: int,
     step: int,
     items: np.ndarray,
     rows: np.ndarray,
@@ -89,4 +91,4 @@ def _find(
         up_to_here = index[word, 0] << (~item & np.uint64(63))
         place = index[word, 1] + np.uint64(count_ones(up_to_here) - 1)
         rows[at] = used_rows[place]
-        starts[at] = (items[at] - firsts[place]) * step
+        starts[at] = first + (items[at] - firsts[place]) * step

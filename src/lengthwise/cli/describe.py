@@ -18,6 +18,8 @@ def summary(dataset: Dataset) -> Iterator[str]:
     """The columns, and what was left out."""
     yield f"{len(dataset):,} rows"
     yield from table([["  " + name, _kind(column)] for name, column in dataset.by_name.items()], left=2)
+    if dataset.settled:
+        yield "Read with " + ", ".join(f"{name}={brief(value, 300)}" for name, value in dataset.settled.items())
     yield from (f"Left out: {count:,} {reason}" for reason, count in dataset.left_out.items())
     yield from (f"Skipped: {message}" for message in dataset.skipped[:_SHOWN])
     if len(dataset.skipped) > _SHOWN:

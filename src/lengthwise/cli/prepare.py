@@ -40,7 +40,8 @@ def text(
         list[str] | None, Option(help="A table's column, by name or position from 0. Repeatable.")
     ] = None,
     label: Annotated[str | None, Option(help="A table's column of classes.")] = None,
-    separator: Annotated[str | None, Option(help="Also ends a row, as a line end does.")] = None,
+    separator: Annotated[str | None, Option(help="Also ends a row. With '\\n\\n', paragraphs are rows.")] = None,
+    whole_files: Annotated[bool, Option("--whole-files", help="Make each file one row.")] = False,
     min_length: Annotated[int, Option(help="Leave out, and count, rows with fewer tokens.")] = 0,
     max_length: Annotated[int | None, Option(help="Leave out, and count, rows with more tokens.")] = None,
     tokenizer: s.Tokenizer = "char",
@@ -60,6 +61,7 @@ def text(
     columns = list(map(s.name_or_position, column or ())) or [None]
     options["column"] = columns if len(columns) > 1 else columns[0]
     options["label"] = s.name_or_position(label)
+    options["separator"] = separator and separator.replace("\\n", "\n")
     _prepare(read_text, options)
 
 
@@ -73,8 +75,9 @@ def audio(
     sample_rate: Annotated[int | None, Option(help="Resample to this rate; for features, 16000 by default.")] = None,
     dtype: Annotated[str, Option(help="'float32' or 'float16'.")] = "float32",
     channel: Annotated[int | None, Option(help="Take this channel, from 0, instead of the mean.")] = None,
+    first_channel: Annotated[int | None, Option(help="Whether a manifest counts channels from 0 or 1.")] = None,
     column: Annotated[
-        list[str] | None, Option(help="A manifest's column, as audio=NAME or text=2. Repeatable.")
+        list[str] | None, Option(help="A manifest's column, as audio=NAME or text=2, or start= for none. Repeatable.")
     ] = None,
     root: Annotated[str | None, Option(help="The folder that a manifest's paths start from.")] = None,
     pattern: s.PathPattern = None,
@@ -95,7 +98,7 @@ def audio(
     """A speech corpus. After a kill, the same command carries on."""
     options = dict(context.params)
     roles = s.pairs("--column", options.pop("column"), "text=sentence")
-    options["columns"] = {role: s.name_or_position(name) for role, name in roles.items()}
+    options["columns"] = {role: s.name_or_position(name or None) for role, name in roles.items()}
     if options.pop("n_mels") or features:
         options["features"] = LogMel(features or "torchaudio", n_mels or 80, sample_rate or 16000)  # type: ignore[arg-type]
     _prepare(read_audio, options)
@@ -107,17 +110,23 @@ def traces(
     source: s.Source,
     out: s.Out,
     rate: Annotated[float | None, Option(help="Samples a second; by default the recordings' own.")] = None,
+    group: Annotated[list[str] | None, Option(help="A column that tells recordings apart. Repeatable.")] = None,
+    label: Annotated[str | None, Option(help="The column of classes, by name or position from 0.")] = None,
+    label_file: Annotated[str | None, Option(help="With --series rows: a file with a class on each line.")] = None,
+    labels: Annotated[bool, Option(help="Whether there are classes.")] = True,
+    series: Annotated[str | None, Option(help="'rows' if each line is a series, or 'columns'.")] = None,
     pattern: s.PathPattern = None,
     vocab: s.VocabPath = None,
     one_hot: Annotated[bool, Option("--one-hot", help="Store labels one-hot.")] = False,
     channels: Annotated[list[str] | None, Option("--channel", help="Keep this channel. Repeatable.")] = None,
     time: Annotated[str | None, Option(help="The clock's column, by name or position from 0.")] = None,
     clock: Annotated[bool, Option(help="Whether the tables have a clock.")] = True,
-    time_unit: Annotated[str | None, Option(help="'s', 'ms', 'us' or 'ns'.")] = None,
+    time_unit: Annotated[str | None, Option(help="'d', 'h', 'min', 's', 'ms', 'us' or 'ns'.")] = None,
     time_format: Annotated[str | None, Option(help="Of date text, as in '%d/%m/%Y %H:%M:%S'.")] = None,
     keep_time: Annotated[bool, Option("--keep-time", help="Add the time as the last channel.")] = False,
     source_rate: Annotated[float | None, Option(help="The rate of tables that have no clock.")] = None,
     max_gap: Annotated[float | None, Option(help="A pause of more seconds ends a row.")] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark: '.' or ','.")] = None,
     encoding: s.Encoding = "utf-8",
     delimiter: s.Delimiter = None,
     header: s.Header = None,
@@ -130,6 +139,10 @@ def traces(
     """Sensor recordings, aligned on one clock."""
     options = dict(context.params)
     options["time"] = options.pop("clock") and s.name_or_position(time)
+    options["group"] = list(map(s.name_or_position, group)) if group else None
+    options["label"] = options.pop("labels") and (Path(label_file) if label_file else s.name_or_position(label))
+    options["channels"] = list(map(s.name_or_position, channels)) if channels else None
+    del options["label_file"]
     _prepare(read_traces, options)
 
 

@@ -17,11 +17,13 @@ from lengthwise.data import arrays, mapping
 from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.column import Column, View, base_of
 from lengthwise.data.field import Field
+from lengthwise.data.grouping import grouped
 from lengthwise.data.names import translated
 from lengthwise.data.rows import COLUMN_BYTES, PIECE_BYTES, Rows, join
 from lengthwise.data.split import split_rows, value_codes
 from lengthwise.data.store.reader import Opened, open_store
 from lengthwise.data.store.writer import write_store
+from lengthwise.data.time_split import parts_in_time
 from lengthwise.data.vocab import Vocab
 
 FIELD_KEY = b"lengthwise.field"  # An Arrow table keeps each column's field under this key of its metadata.
@@ -35,18 +37,14 @@ class Cutter(Protocol):
 
 
 class Dataset(Rows):
-    """Rows of sequences, numbers and strings, in memory or mapped from a store. It never changes.
-
-    `left_out` counts, by reason, what the reader did not keep; `skipped` has a message for each bad file
-    or record that it was asked to pass over.
-    """
+    """Rows of sequences, numbers and strings, in memory or mapped from a store. It never changes."""
 
     _reopen: "partial[Dataset] | None" = None  # What comes from stores pickles as this call, without its values.
 
     @classmethod
     def of(cls, rows: Rows) -> "Dataset":
         """From rows on their way in, which is where the names of other libraries become fields."""
-        return cls(translated(rows.by_name), rows.left_out, rows.skipped)
+        return cls(translated(rows.by_name), rows.notes)
 
     @classmethod
     def of_store(cls, store: Opened) -> "Dataset":
@@ -57,7 +55,7 @@ class Dataset(Rows):
     def __reduce__(self) -> tuple[object, ...]:
         if self._reopen:
             return self._reopen, ()
-        return Dataset, (self.piece(0, len(self)).by_name, self.left_out, self.skipped)
+        return Dataset, (self.piece(0, len(self)).by_name, self.notes)
 
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} rows, columns {listed(self.columns)})"
@@ -76,6 +74,21 @@ class Dataset(Rows):
         for piece in self.pieces(max(PIECE_BYTES // 32, COLUMN_BYTES * len(self.by_name))):
             values = [column.tolist() for column in piece.by_name.values()]
             yield from (dict(zip(self.by_name, row)) for row in zip(*values))
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """What the reader did not keep, by reason."""
+        return dict(self.notes.left_out)
+
+    @property
+    def skipped(self) -> list[str]:
+        """A message for each bad file or record that the reader was asked to pass over."""
+        return list(self.notes.skipped)
+
+    @property
+    def settled(self) -> dict[str, Json]:
+        """How the reader read the files: their delimiter, header, clock and so on. Where they differ, a tuple."""
+        return {name: each[0] if len(each) == 1 else tuple(each) for name, each in self.notes.settled.items()}
 
     def sequence(self, name: str | None = None) -> Column:
         """A column of sequences; with no name, the first one."""
@@ -103,7 +116,7 @@ class Dataset(Rows):
         for field in fields.values():
             for name in (*field.targets, *as_list(field.attention)):
                 self.column(name)
-        view = Dataset(self.by_name | stated, self.left_out, self.skipped)
+        view = Dataset(self.by_name | stated, self.notes)
         view._reopen = self._reopen and partial(Dataset.with_fields, self, dict(fields))
         return view
 
@@ -136,7 +149,7 @@ class Dataset(Rows):
                     composed[id(column.rows)] = column.rows[rows]
                 chosen = composed[id(column.rows)]
             columns[name] = View(base_of(column), chosen, column.stated)
-        view = Dataset(columns, self.left_out, self.skipped)
+        view = Dataset(columns, self.notes)
         if self._reopen and self._reopen.func is Dataset.select:  # A long chain of calls could not be pickled.
             whole_set, earlier = self._reopen.args
             view._reopen = partial(Dataset.select, whole_set, earlier[rows])
@@ -156,6 +169,28 @@ class Dataset(Rows):
         strata = None if stratify is None else self.codes(stratify)
         parts = split_rows(len(self), tuple(np.ravel(fractions).tolist()), whole("seed", seed, 0), groups, strata)
         return [self.select(rows) for rows in parts]
+
+    def split_time(self, *fractions: float, context: int = 0) -> list["Dataset"]:
+        """Views with these fractions of each row's samples, in order, and one more with the rest, if there is any.
+
+        Later parts start `context` samples early, for the past of their first forecast. Those are never targets.
+        """
+        fractions = tuple(np.ravel(fractions).tolist())
+        parts = parts_in_time(self, self.sequence(), fractions, whole("context", context, 0))
+        views = [Dataset(columns, self.notes) for columns in parts]
+        for number, view in enumerate(views):
+            view._reopen = self._reopen and partial(_part_in_time, self, fractions, context, number)
+        return views
+
+    def group_by(self, key: Names, order: Names | None = None) -> "Dataset":
+        """One row for each value of `key`, in the order in which they first come. The other columns become sequences.
+
+        `order` names the columns that sort the steps of a row. Classes become tags, and sequences are joined.
+        """
+        keys = as_list(key)
+        for name in keys:
+            self.column(name)
+        return Dataset.of(grouped(self, keys, self.codes(keys[0] if len(keys) == 1 else keys), as_list(order)))
 
     def codes(self, by: ArrayLike) -> np.ndarray:
         """A number per row that is equal where rows agree in the columns `by`, or in the values given."""
@@ -237,6 +272,10 @@ def _row_numbers(given: ArrayLike | slice, count: int) -> np.ndarray:
     return rows.astype(np.int64) % count if low < 0 else rows.astype(np.int64)
 
 
+def _part_in_time(dataset: Dataset, fractions: tuple[float, ...], context: int, number: int) -> Dataset:
+    return dataset.split_time(*fractions, context=context)[number]
+
+
 def load(path: PathLike) -> Dataset:
     """Open a store by memory map. One at a URL is first brought into the local cache."""
     return Dataset.of_store(open_store(path))
@@ -272,7 +311,7 @@ def concat(*datasets: Dataset | Iterable[Dataset], source: str | None = None) ->
     if source is not None:
         numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         rows.by_name[source] = ArrowColumn(arrays.from_numpy(numbers), Field("value"))
-    joined = Dataset(rows.by_name, rows.left_out, rows.skipped)
+    joined = Dataset(rows.by_name, rows.notes)
     if all(part._reopen for part in parts):
         joined._reopen = partial(concat, parts if source else _flattened(parts), source=source)
     return joined

@@ -33,6 +33,7 @@ class Field:
     targets: tuple[str, ...] = ()  # Columns that rule positions out as targets: masks by 0, and tags by -100.
     attention: str | None = None  # A mask that is 0 where the stored rows hold padding.
     bare: bool = False  # The ids lack the special tokens that their tokenizer puts around a text.
+    context: int = 0  # The steps at the start of each row that belong to an earlier part, and so are no targets.
     settings: Mapping[str, Json] = field(default_factory=dict)  # Such as feature options or channel names.
 
     def __post_init__(self) -> None:
@@ -41,7 +42,7 @@ class Field:
             raise TypeError(f"vocab must be a Vocab, such as `dataset.vocab(column)`, not {brief(self.vocab)}")
         if self.rate is not None and not self.rate > 0:
             raise ValueError(f"rate must be above 0, got {self.rate!r}")
-        for name in ("pad", "rate", "bare"):  # NumPy's numbers could not be saved as JSON.
+        for name in ("pad", "rate", "bare", "context"):  # NumPy's numbers could not be saved as JSON.
             if isinstance(value := getattr(self, name), np.generic):
                 object.__setattr__(self, name, value.item())
         object.__setattr__(self, "targets", (self.targets,) if isinstance(self.targets, str) else tuple(self.targets))

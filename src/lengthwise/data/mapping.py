@@ -37,7 +37,7 @@ def mapped(
         for name, column in columns.items():
             field = stated.get(name, _relinked(inherited.get(name, column.stated), renamed))
             columns[name] = restated(name, column, field)
-        yield Rows(columns, old.left_out, old.skipped)
+        yield Rows(columns, old.notes)
         first += len(old)
     if not first:
         yield source

@@ -40,7 +40,7 @@ def _common_field(name: str, fields: list[Field]) -> Field:
         return fields[0]
     for key in ("kind", "rate"):
         _check_equal(name, key, [getattr(field, key) for field in fields if getattr(field, key) is not None])
-    for key in ("pad", "targets", "attention", "bare"):
+    for key in ("pad", "targets", "attention", "bare", "context"):
         _check_equal(name, key, [getattr(field, key) for field in fields])
     for key in {key for field in fields for key in field.settings}:
         _check_equal(name, key, [field.settings.get(key) for field in fields])

@@ -1,28 +1,25 @@
 """Named columns of equal length: what readers make, and stores hold. `Dataset` adds what users do with them."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from lengthwise.base.checks import brief, listed
 from lengthwise.data import arrays, merge
 from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.column import Column
+from lengthwise.data.notes import Notes
 
 PIECE_BYTES = 8 << 20
 COLUMN_BYTES = 4 << 10  # A piece costs time for each column, so that of a wide table must hold this much of each.
 
 
 class Rows:
-    def __init__(
-        self, columns: Mapping[str, Column], left_out: Mapping[str, int] | None = None, skipped: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, columns: Mapping[str, Column], notes: Notes | None = None) -> None:
         counts = {name: len(column) for name, column in columns.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"The columns of a dataset must have as many rows each, got {brief(counts, 300)}.")
         self._count = max(counts.values(), default=0)
         self.by_name = dict(columns)
-        self.left_out = {reason: int(count) for reason, count in (left_out or {}).items() if count}
-        self.skipped = list(skipped)
+        self.notes = Notes() if notes is None else Notes().update(notes)
 
     def __len__(self) -> int:
         return self._count
@@ -37,9 +34,9 @@ class Rows:
         return self.by_name[name]
 
     def piece(self, start: int, stop: int) -> "Rows":
-        """A range of rows that stands alone. Only the first piece carries what was left out."""
+        """A range of rows that stands alone. Only the first piece carries the notes."""
         columns = {name: ArrowColumn(each.arrow(start, stop), each.stated) for name, each in self.by_name.items()}
-        return Rows(columns) if start else Rows(columns, self.left_out, self.skipped)
+        return Rows(columns, None if start else self.notes)
 
     def pieces(self, size: int = PIECE_BYTES) -> Iterator["Rows"]:
         """The rows in order, in pieces of about `size` bytes; one, even if there are no rows."""
@@ -50,13 +47,10 @@ class Rows:
 
 def join(parts: Sequence[Rows]) -> Rows:
     """The rows of all `parts`. A column that a part lacks is empty in its rows."""
-    left_out: Counter[str] = Counter()
-    for part in parts:
-        left_out.update(part.left_out)
     filled = [part for part in parts if len(part)] or [part for part in parts if part.columns]
     models = {name: column for part in filled for name, column in part.by_name.items()}
     columns = {
         name: merge.join(name, [merge.or_empty(part.by_name.get(name), model, len(part)) for part in filled])
         for name, model in models.items()
     }
-    return Rows(columns, left_out, [message for part in parts for message in part.skipped])
+    return Rows(columns, Notes().update(*(part.notes for part in parts)))

@@ -54,14 +54,19 @@ def _hash_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out:
         out[row] = state
 
 
+def inner_ends(fractions: tuple[float, ...]) -> np.ndarray:
+    """Where each part but the last ends, as a fraction of the whole."""
+    if not fractions or not all(0 < fraction <= 1 for fraction in fractions) or sum(fractions) > 1 + 1e-9:
+        raise ValueError(f"Fractions must be above 0 and add up to at most 1, got {fractions}")
+    ends = np.cumsum(fractions)
+    return ends if ends[-1] < 1 - 1e-9 else ends[:-1]
+
+
 def split_rows(
     count: int, fractions: tuple[float, ...], seed: int, groups: np.ndarray | None, strata: np.ndarray | None
 ) -> list[np.ndarray]:
     """The rows of each part, in their old order. What the fractions leave over is one more part."""
-    if not fractions or not all(0 < fraction <= 1 for fraction in fractions) or sum(fractions) > 1 + 1e-9:
-        raise ValueError(f"Fractions must be above 0 and add up to at most 1, got {fractions}")
-    ends = np.cumsum(fractions)
-    goals = (ends if ends[-1] < 1 - 1e-9 else ends[:-1]) * count
+    goals = inner_ends(fractions) * count
     sizes = None if groups is None else np.bincount(groups)
     units = count if sizes is None else len(sizes)
     if units <= len(goals):

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from lengthwise.base.aliases import Batch
+from lengthwise.base.aliases import Batch, Transform
 from lengthwise.base.checks import as_list, brief
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import BatchShape
@@ -15,26 +15,23 @@ from lengthwise.plan.orders import Batches
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.shuffle import key_of
 
-Transform = Callable[[Batch, np.random.Generator], Batch]
-
 
 @runtime_checkable
-class Checked(Protocol):
-    """A transform that wants to see the field of each key, once."""
+class FieldAware(Protocol):
+    """A transform that depends on the field of each key."""
 
-    def check_fields(self, fields: Mapping[str, Field]) -> None: ...
+    def for_keys(self, fields: Mapping[str, Field]) -> Transform: ...
 
 
 class BatchBuilder:
     def __init__(self, gather: Gather, planner: Planner, transform: Transform | Sequence[Transform] | None) -> None:
         self.gather = gather
         self._planner = planner
-        self._transforms = [transform] if callable(transform) else as_list(transform)
-        for each in self._transforms:
-            if not callable(each):
-                raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
-            if isinstance(each, Checked):
-                each.check_fields({key.name: key.column.field for key in gather.keys + gather.kept})
+        given = [transform] if callable(transform) else as_list(transform)
+        if not all(map(callable, given)):
+            raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
+        fields = {key.name: key.column.field for key in gather.keys + gather.kept}
+        self._transforms = [each.for_keys(fields) if isinstance(each, FieldAware) else each for each in given]
         self._widths = {width: self._widths_for(width) for width in planner.shapes or ()}
         is_sorted = gather.longest_first and planner.order != "sequential"
         self._sorted_by = np.asarray(gather.items.lengths) if is_sorted else None

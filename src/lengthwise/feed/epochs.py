@@ -18,7 +18,7 @@ from lengthwise.plan.cursor import Cursor, Position
 from lengthwise.plan.planner import Planner
 
 # These options of a layout leave its order alone, or change the planner's version, so a state need not agree in them.
-_FREE_OPTIONS = re.compile(r", (pad_id|bos_id|eos_id|targets|special_tokens)=[^,)]*")
+_FREE_OPTIONS = re.compile(r", (pad_id|bos_id|eos_id|targets|special_tokens)=[^,)]*|, label=None")
 
 
 class Epochs(ABC):

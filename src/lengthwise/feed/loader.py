@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lengthwise.base.aliases import Batch, Foreign, Json, Names
+from lengthwise.base.aliases import Batch, Foreign, Json, Names, Transform
 from lengthwise.base.checks import as_list, brief, whole
 from lengthwise.batch.layout import Layout
 from lengthwise.batch.padded import Padded
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-from lengthwise.feed.builder import BatchBuilder, Transform
+from lengthwise.feed.builder import BatchBuilder
 from lengthwise.feed.epochs import Epochs, checksum
 from lengthwise.feed.outputs import Output, output_for
 from lengthwise.feed.prefetch import Prefetch
@@ -152,9 +152,8 @@ class Loader(Epochs):
             batches = self._cursor.plan(0, ranks)
             targets, items = np.broadcast_to(self._gather.targets, self._gather.items.count), used(batches)
             draws = self._planner.draws
-            if draws.mixed or isinstance(
-                self._planner.order, Nearby
-            ):  # One epoch's draw may be far from the expected value.
+            # One epoch's draw may be far from the expected value.
+            if draws.mixed or isinstance(self._planner.order, Nearby):
                 total = float(np.average(targets, weights=draws.weights)) * len(items)
             else:
                 total = int(targets[items].sum(dtype=np.int64))

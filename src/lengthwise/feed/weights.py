@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from lengthwise.base.checks import listed, one_of
 from lengthwise.batch.gather import Gather
 from lengthwise.data.column import Column
+from lengthwise.data.split import value_codes
+from lengthwise.data.vocab import IGNORE
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,23 @@ def item_weights(weights: Balance | ArrayLike | None, gather: Gather) -> np.ndar
         if isinstance(weights, str) or np.shape(weights) != (len(dataset),):
             raise ValueError(f"weights must be a `Balance`, or one number for each of the {len(dataset)} rows.")
         return np.asarray(weights, np.float64)[rows]
-    column = dataset.column(weights.column)
+    column = gather.item_column(weights.column)
+    if column is None:
+        column = dataset.column(weights.column)
+    else:
+        rows = np.arange(len(column))
     if column.is_sequence and column.field.kind != "class":
         raise ValueError(
-            f"`Balance` needs one value for each row, and {weights.column!r} has one for each step. Make such a column "
-            "with `map`."
+            f"`Balance` needs one value for each item, and {weights.column!r} has one for each step. Pass "
+            "label='majority' to `Windows`, or make a column with one for each row in `map`."
         )
-    codes = dataset.codes(weights.column)
+    codes = value_codes(column)
     examples = np.unique(codes, return_index=True)[1]
-    shares = _shares(weights, column, examples)
+    # What has no label belongs to no class, and so gets no share.
+    is_class = column.field.kind == "class" and column.holds_ids and not column.is_sequence
+    labelled = np.array([not is_class or column[row] != IGNORE for row in examples], bool)
+    shares = np.zeros(len(examples))
+    shares[labelled] = _shares(weights, column, examples[labelled])
     sizes = np.broadcast_to(gather.targets if weights.of == "targets" else 1, len(rows))
     totals = np.bincount(codes[rows], sizes, len(examples))
     lacking = np.flatnonzero((totals == 0) & (shares > 0))

@@ -1,21 +1,26 @@
 """Stop at a bad file or record or, if the user asked, pass over it and keep a note."""
 
-from collections import Counter
-from typing import Literal
+from typing import Literal, get_args
 
 from lengthwise.base.checks import one_of
+from lengthwise.data.notes import Notes
 
 OnError = Literal["raise", "skip"]
 
 
-class Faults:
+class Ambiguous(ValueError):
+    """Input that is not bad, but has two readings. Only an option settles it, so it is never skipped."""
+
+
+class Faults(Notes):
     def __init__(self, on_error: OnError, what: str) -> None:
-        one_of("on_error", on_error, ("raise", "skip"))
+        super().__init__()
+        one_of("on_error", on_error, get_args(OnError))
         self._skips, self._what = on_error == "skip", what
-        self.left_out: Counter[str] = Counter()
-        self.skipped: list[str] = []
 
     def add(self, fault: object) -> None:
+        if isinstance(fault, Ambiguous):
+            raise fault
         if not self._skips:
             kind = FileNotFoundError if isinstance(fault, FileNotFoundError) else ValueError
             raise kind(f"{fault} To leave out bad {self._what}, pass on_error='skip' (--skip-bad).") from None

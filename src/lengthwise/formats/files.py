@@ -1,26 +1,22 @@
 """Find input files, and read their bytes."""
 
-import bz2
 import glob
-import gzip
+import io
 import lzma
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+
+import pyarrow as pa
 
 from lengthwise.base import limits
-from lengthwise.base.aliases import Foreign, PathLike
+from lengthwise.base.aliases import PathLike
 from lengthwise.data.store.folder import is_store
 from lengthwise.data.store.manifest import NAME
 
 Paths = PathLike | Iterable[PathLike]
-Unpacker = Callable[[BinaryIO], Foreign]
-_Read = TypeVar("_Read", bytes, int)
 
-_UNPACKERS: dict[str, Unpacker] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
 _NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
 _PROSE = ("", ".txt", ".md", ".rst", ".cff")
 
@@ -106,7 +102,7 @@ def refuse_twins(found: list[str]) -> None:
     """A file that was unpacked beside its archive would give every row twice."""
     names = set(found)
     for path in found:
-        if (ending := _last_suffix(path)) in _UNPACKERS and (twin := path.removesuffix(ending)) in names:
+        if (ending := _last_suffix(path)) in _CODECS and (twin := path.removesuffix(ending)) in names:
             raise ValueError(f"{twin} lies beside its packed copy {path}. Remove one, or choose files by a pattern.")
 
 
@@ -118,7 +114,7 @@ def suffix(path: str | Path) -> str:
     """The extension in lower case, without that of the compression."""
     name = str(path).rpartition(os.sep)[2].lower()
     last = _last_suffix(name)
-    return _last_suffix(name.removesuffix(last)) if last in _UNPACKERS else last
+    return _last_suffix(name.removesuffix(last)) if last in _CODECS else last
 
 
 def stamp(path: str | Path) -> tuple[str, int, int] | None:
@@ -130,42 +126,42 @@ def stamp(path: str | Path) -> tuple[str, int, int] | None:
     return str(path), status.st_size, status.st_mtime_ns
 
 
-class Unpacked:
-    """A binary file that is unpacked as it is read, by `unpack` or as its extension says, within the limit."""
+class _Unpacking(io.RawIOBase):
+    """It holds a compressed file to the limit, and names it in errors."""
 
-    def __init__(self, path: str | Path, unpack: Unpacker | None = None) -> None:
-        unpack = unpack or _UNPACKERS.get(_last_suffix(str(path).lower()))
+    def __init__(self, path: str | Path, codec: str) -> None:
         self._path, self._total = path, 0
-        self._raw = open(path, "rb", buffering=-1 if unpack else 0)  # noqa: SIM115
-        self._stream: Foreign = unpack(self._raw) if unpack else self._raw
+        self._packed = open(path, "rb")  # noqa: SIM115 (`close` closes it.)
+        self._stream = lzma.open(self._packed) if codec == "xz" else pa.CompressedInputStream(self._packed, codec)  # noqa: SIM115
+
+    def readable(self) -> bool:
+        return True
 
     def close(self) -> None:
-        self._raw.close()
+        self._packed.close()
 
-    def read(self, size: int) -> bytes:
-        return self._checked(lambda: self._stream.read(size))
-
-    def readinto(self, out: memoryview) -> int:
-        return self._checked(lambda: self._stream.readinto(out))
-
-    def _checked(self, read: Callable[[], _Read]) -> _Read:
-        if self._stream is self._raw:
-            return read()
+    def readinto(self, out: memoryview) -> int:  # type: ignore[override]
         try:
-            result = read()
-        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            count = self._stream.readinto(out)
+        except (EOFError, lzma.LZMAError, OSError) as error:
             cause = f"the compressed data is cut or damaged ({error})"
-            raise ValueError(f"{self._path}, offset {self._raw.tell()}: {cause}.") from None
-        self._total += result if isinstance(result, int) else len(result)
-        if self._total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * self._raw.tell()):
+            raise ValueError(f"{self._path}, offset {self._packed.tell()}: {cause}.") from None
+        self._total += count
+        if self._total > max(limits.UNPACKED_FREE_BYTES, limits.UNPACKED_RATIO * self._packed.tell()):
             raise ValueError(
                 f"{self._path} unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit. If that is "
                 "right, unpack it first."
             )
-        return result
+        return count
+
+
+def unpacked(path: str | Path, codec: str | None = None) -> io.BufferedReader:
+    """Open a file, to unpack it as its extension says, or by `codec`; which is "" for none."""
+    codec = _CODECS.get(_last_suffix(str(path).lower())) if codec is None else codec
+    return io.BufferedReader(_Unpacking(path, codec)) if codec else open(path, "rb")
 
 
 def chunks(path: str | Path, size: int) -> Iterator[bytes]:
-    with closing(Unpacked(path)) as file:
+    with unpacked(path) as file:
         while chunk := file.read(size):
             yield chunk

@@ -1,6 +1,7 @@
 """Read a text file as blocks of whole lines."""
 
 import codecs
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from lengthwise.base import limits
-from lengthwise.formats.files import chunks
+from lengthwise.formats import kinds
+from lengthwise.formats.files import unpacked
 
-BLOCK_BYTES = 1 << 20
+BLOCK_CHARS = 1 << 20
 
 
 class Lines(NamedTuple):
     """Whole lines of a file, as UTF-8 with a line feed after each."""
 
     path: str
-    first: int  # the number of the first line, from 1
+    first: int  # The number of the first line, from 1.
     data: bytes
 
     def where(self, line: int) -> str:
@@ -25,53 +27,37 @@ class Lines(NamedTuple):
 
 
 def line_blocks(
-    path: str | Path, encoding: str = "utf-8", size: int = BLOCK_BYTES, one_kind: bool = False
+    path: str | Path, encoding: str = "utf-8", size: int = BLOCK_CHARS, newline: str | None = None
 ) -> Iterator[Lines]:
-    """A text file in blocks of whole lines, whatever its line ends, and without a byte-order mark.
-
-    With `one_kind`, a lone carriage return ends a line only in a file that starts without line feeds.
-    """
+    """A text file in blocks of whole lines, without a byte-order mark. By default, every kind of line end counts."""
     try:
-        codec = codecs.lookup(encoding).name
+        codecs.lookup(encoding)
     except LookupError:
         raise ValueError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
-    source = chunks(path, size)
-    source = source if codec == "utf-8" else map(str.encode, codecs.iterdecode(source, codec))
-    line, held, chunk = 1, bytearray(), b""
-    try:
-        chunk = next(source, b"").removeprefix(codecs.BOM_UTF8)
-        lone = b"\r" if one_kind and b"\n" in chunk else b"\n"
-        while chunk:
-            following = next(source, b"")
-            if b"\r" in chunk:
-                chunk = chunk.removesuffix(b"\r") if following.startswith(b"\n") else chunk
-                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", lone)
-            if not following and not chunk.endswith(b"\n"):
-                chunk += b"\n"
-            end = chunk.rfind(b"\n") + 1
-            if len(held) + (chunk.find(b"\n") if end else len(chunk)) > limits.LINE_BYTES:
-                limit = limits.LINE_BYTES >> 20
-                raise ValueError(f"{path}, line {line}: it is over the limit of {limit} MiB. Split it.")
-            if (nul := chunk.find(0)) >= 0:
-                raise _not_text(path, line + chunk.count(b"\n", 0, nul), encoding, " (it holds a NUL byte)")
-            if end:
-                data = b"".join([held, memoryview(chunk)[:end]]) if held else chunk[:end]
-                if not data.isascii():
-                    data.decode()  # raises if it is not UTF-8
+    # A byte that does not decode becomes a character that does not encode, whose line can then be told.
+    with io.TextIOWrapper(unpacked(path), encoding, "surrogateescape", newline) as file:
+        line = 1
+        try:
+            text = file.read(size).removeprefix("\ufeff") or file.read(size)
+            while text:
+                rest = file.readline(limits.LINE_BYTES)
+                if len(rest) == limits.LINE_BYTES:
+                    line += text.count("\n")
+                    raise ValueError(f"{path}, line {line}: it is over the limit of {len(rest) >> 20} MiB. Split it.")
+                text += rest
+                data = (text if text.endswith("\n") else text + "\n").encode()
+                if (nul := data.find(0)) >= 0:
+                    raise _not_text(path, line + data.count(b"\n", 0, nul), encoding, " (it holds a NUL byte)")
                 yield Lines(str(path), line, data)
-                line += count_lines(data) if following else 0
-                held.clear()
-            held += chunk[end:]
-            chunk = following
-    except UnicodeError as error:
-        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        if codec != "utf-8":  # decoded a chunk ahead, and before the line ends are made one kind
-            before = (chunk + before).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        raise _not_text(path, line + before.count(b"\n"), encoding) from None
+                text = file.read(size)
+                line += count_lines(data) if text else 0
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeEncodeError) else ""
+            raise _not_text(path, line + before.count("\n"), encoding) from None
 
 
 def count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # several times as fast as bytes.count
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # This is several times as fast as bytes.count.
 
 
 def numbered_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
@@ -84,6 +70,7 @@ def numbered_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[
 
 def _not_text(path: str | Path, line: int, encoding: str, detail: str = "") -> ValueError:
     return ValueError(
-        f"{path}, line {line}: this is not {encoding} text{detail}. Save the file as UTF-8, or name its "
+        kinds.foreign(path, takes_text=True)
+        or f"{path}, line {line}: this is not {encoding} text{detail}. Save the file as UTF-8, or name its "
         "encoding, as in encoding='cp1252' or 'utf-16' (--encoding)."
     )

@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lengthwise.formats import files
+from lengthwise.formats.faults import Ambiguous
 
-_SPLIT_FOLDER = re.compile(r"(train(ing)?|test(ing)?|val(id|idation)?|dev|eval)([-_ ]?(data|set))?", re.IGNORECASE)
+# Folders of these names hold a split or a kind of file, and not a class.
+_NO_CLASS = re.compile(
+    r"(train(ing)?|test(ing)?|val(id|idation)?|dev|eval|raw|all)?[-_ ]?"
+    r"(data(set)?|set|files|audios?|wavs?|flac|mp3|clips|recordings|sounds|csvs?|traces|(inertial )?signals)?",
+    re.IGNORECASE,
+)
 
 
 class Found(NamedTuple):
@@ -28,15 +34,26 @@ def found_in(roots: list[Path]) -> Iterator[Found]:
                 yield Found(path, *(path[len(top) :].replace(os.sep, "/").lstrip("/") for top in (shared, root)))
 
 
-def class_folders(found: list[Found]) -> list[str | None]:
-    """The class of each file: its first folder, below any level that is mostly `train`, `test` and the like."""
+def class_folders(found: list[Found], is_needed: bool, way_out: str) -> list[str | None]:
+    """The class of each file: its folder, on the one level whose names are not mostly `train`, `data` and the like."""
     for names in ([file.inner for file in found], [file.name for file in found]):
         folders = [name.split("/")[:-1] for name in names]
+        levels = []
         for level in range(max(map(len, folders), default=0)):
             labels = [each[level] if level < len(each) else None for each in folders]
-            kinds = [bool(_SPLIT_FOLDER.fullmatch(label)) for label in set(labels) if label]
-            if 2 * sum(kinds) <= len(kinds):
-                return labels
+            are_general = [bool(_NO_CLASS.fullmatch(label)) for label in set(labels) if label]
+            if 2 * sum(are_general) <= len(are_general):
+                levels.append(labels)
+        if len(levels) == 1:
+            return levels[0]
+        if levels and is_needed:
+            file, outer, inner = next(each for each in zip(found, *levels[:2]) if each[2])
+            raise Ambiguous(
+                f"The label of {file.path} may be {outer!r} or {inner!r}. Pass pattern='{{label}}/*/*' or "
+                f"pattern='{{label}}/*' (--pattern), or {way_out} for none."
+            )
+        if levels:
+            break
     return [None] * len(found)
 
 

@@ -76,11 +76,11 @@ def run(
         with closing(results), _bar(options.progress, total) as advance:
             for piece in results:
                 rows += len(piece)
-                left_out |= piece.left_out.keys()
-                fault = fault or "".join(piece.skipped[:1])
+                left_out |= piece.notes.left_out.keys()
+                fault = fault or "".join(piece.notes.skipped[:1])
                 names |= dict.fromkeys(piece.columns)
                 advance(rows)
-                if piece.columns or piece.left_out:
+                if piece.columns or piece.notes.left_out:
                     yield piece
         if check and (names or not left_out):
             check(list(names))

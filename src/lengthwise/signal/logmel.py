@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lengthwise.base.aliases import Batch
+from lengthwise.base.aliases import Batch, Transform
 from lengthwise.base.checks import one_of, optional, whole
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.field import Field
@@ -140,10 +140,11 @@ class _InLoader:
     features: LogMel
     column: str
 
-    def check_fields(self, fields: Mapping[str, Field]) -> None:
+    def for_keys(self, fields: Mapping[str, Field]) -> Transform:
         rate = fields[self.column].rate if self.column in fields else None
         if rate not in (None, self.features.sample_rate):
             raise ValueError(f"Column {self.column!r} is at {rate} Hz. Pass sample_rate={rate} to LogMel.")
+        return self
 
     def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
         samples, lengths = features_of(batch, self.column)

@@ -19,7 +19,8 @@ _LANES = 64  # few channels are repeated to at least this many, so that the loop
 class Normalize:
     """A transform that scales a column by its `mean` and `std` in `dataset`, which should be the training side.
 
-    Padding is not in the statistics and stays 0. `key` is the batch key, where it is not the column's name.
+    Padding is not in the statistics and stays 0. `key` is the batch key, where it is not the column's name. In the
+    batches of `Forecast`, both `past` and `future` are scaled.
     """
 
     def __init__(self, dataset: Dataset, column: str | None = None, *, key: str | None = None) -> None:
@@ -38,15 +39,17 @@ class Normalize:
         self.mean, self.std = mean.reshape(source.shape), np.where(constant, 1, std).reshape(source.shape)
 
     def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
-        given, lengths = features_of(batch, self.key)
+        is_forecast = self.key not in batch and "past" in batch and "future" in batch
+        return batch | {key: self._scaled(batch, key) for key in (("past", "future") if is_forecast else (self.key,))}
+
+    def _scaled(self, batch: Batch, key: str) -> np.ndarray:
+        given, lengths = features_of(batch, key)
         if given.shape[2:] != np.shape(self.mean):
-            raise ValueError(
-                f"{self.key!r} has steps of shape {given.shape[2:]}, and the statistics {self.mean.shape}."
-            )
+            raise ValueError(f"{key!r} has steps of shape {given.shape[2:]}, and the statistics {self.mean.shape}.")
         values, width = _computable(given), np.size(self.mean)
         mean, scale = (_tiled(each).astype(values.dtype) for each in (self.mean, 1 / self.std))
         _scale(values.reshape(len(values), values.shape[1] * width), lengths.astype(np.int64) * width, mean, scale)
-        return batch | {self.key: values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values}
+        return values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values
 
 
 def _computable(values: np.ndarray) -> np.ndarray:

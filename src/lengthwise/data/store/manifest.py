@@ -3,12 +3,14 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief
 from lengthwise.data.field import Field
+from lengthwise.data.notes import Notes
 from lengthwise.data.vocab import Vocab
 
 NAME = "manifest.json"
@@ -28,8 +30,7 @@ class Manifest:
     types: dict[str, str]  # Each column's, as pyarrow prints it.
     fields: dict[str, Field]
     shards: list[Shard]
-    left_out: dict[str, int] = field(default_factory=dict)
-    skipped: list[str] = field(default_factory=list)
+    notes: Notes
     sha256: str = ""  # of the rest of the manifest, once it is encoded
 
     def encode(self) -> bytes:
@@ -45,8 +46,9 @@ class Manifest:
             "version": VERSION,
             "columns": columns,
             "shards": [shard._asdict() for shard in self.shards],
-            "left_out": self.left_out,
-            "skipped": self.skipped,
+            "left_out": self.notes.left_out,
+            "skipped": self.notes.skipped,
+            "settled": self.notes.settled,
             "vocabs": [vocab.to_json() for vocab in vocabs],
         }
         content["sha256"] = self.sha256 = _sum(content)
@@ -77,7 +79,8 @@ class Manifest:
                 name = column.pop("name")
                 types[name] = column.pop("type")
                 fields[name] = Field.from_json(column, vocabs.get(column["vocab"]))
-            return cls(types, fields, shards, content["left_out"], content["skipped"], stated)
+            notes = Notes(Counter(content["left_out"]), content["skipped"], content.get("settled", {}))
+            return cls(types, fields, shards, notes, stated)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{where}: {NAME} was edited or is damaged ({error}). Restore it, or prepare the store again."

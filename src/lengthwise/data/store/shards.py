@@ -70,7 +70,7 @@ def open_shards(folder: Path, manifest: Manifest, sums: bool = True) -> Rows:
         raise _damaged(folder, "its manifest lists no shard")
     joined = pa.concat_tables(tables)
     columns = {name: ArrowColumn(joined[name], field) for name, field in manifest.fields.items()}
-    return Rows(columns, manifest.left_out, manifest.skipped)
+    return Rows(columns, manifest.notes)
 
 
 def _map(folder: Path, summed: bool, shard: Shard) -> pa.Table:

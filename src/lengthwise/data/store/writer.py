@@ -12,6 +12,7 @@ from lengthwise.base.checks import whole
 from lengthwise.data import merge
 from lengthwise.data.column import Column
 from lengthwise.data.names import translated
+from lengthwise.data.notes import Notes
 from lengthwise.data.rows import Rows, join
 from lengthwise.data.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted, write_synced
 from lengthwise.data.store.manifest import NAME, Manifest, Shard, check_replaceable
@@ -87,32 +88,32 @@ class Writer:
         self._keys, self._origin, self._remote, self._overwrite = keys, origin, remote, overwrite
         self._pieces: list[Rows] = []
         self._bytes = 0
-        self._notes: list[Path] = []  # the manifest of each waiting shard
+        self._waiting: list[Path] = []  # the manifest of each waiting shard
         self._models: dict[str, Column] = {}  # The type and field that hold all rows so far.
         self.done = 0  # the pieces that are in shards
         self.background = ThreadPoolExecutor(1, thread_name_prefix="lengthwise")  # writes while the next is read
         self._writing: Future[None] | None = None
         self._stage.mkdir(exist_ok=True)
         self._recover()
-        self._begun = len(self._notes)  # shards
+        self._begun = len(self._waiting)  # shards
 
-    def _note(self, pieces: int) -> Path:
+    def _path_for(self, pieces: int) -> Path:
         digest = hashlib.sha256(repr(self._keys[self.done : self.done + pieces]).encode()).hexdigest()
-        return self._stage / f"{len(self._notes)}_{pieces}_{digest}.json"
+        return self._stage / f"{len(self._waiting)}_{pieces}_{digest}.json"
 
     def _recover(self) -> None:
         kept = set()
-        while self._keys and (notes := list(self._stage.glob(f"{len(self._notes)}_*_*.json"))):
-            pieces = int(notes[0].name.split("_")[1])
-            note = self._note(pieces)
+        while self._keys and (found := list(self._stage.glob(f"{len(self._waiting)}_*_*.json"))):
+            pieces = int(found[0].name.split("_")[1])
+            path = self._path_for(pieces)
             try:
-                manifest = Manifest.decode(note.read_bytes(), note)
+                manifest = Manifest.decode(path.read_bytes(), path)
                 shard = open_shards(self._stage, manifest)
             except (OSError, ValueError):
                 break
-            kept |= {note.name, manifest.shards[0].file}
+            kept |= {path.name, manifest.shards[0].file}
             self._widen(shard)
-            self._notes.append(note)
+            self._waiting.append(path)
             self.done += pieces
         for path in self._stage.iterdir():
             if path.name not in kept:
@@ -120,7 +121,7 @@ class Writer:
 
     def _widen(self, rows: Rows) -> None:
         """Make the store's types and fields hold these rows too."""
-        sides = [self._models, rows.by_name] if self._notes else [rows.by_name]
+        sides = [self._models, rows.by_name] if self._waiting else [rows.by_name]
         self._models = {
             name: merge.model_of(name, [merge.or_empty(side.get(name), column, 0) for side in sides])
             for name, column in (self._models | rows.by_name).items()
@@ -141,14 +142,14 @@ class Writer:
 
     def _flush(self, waiting: list[Rows]) -> None:
         pieces = len(waiting)
-        note = self._note(pieces)
+        path = self._path_for(pieces)
         rows = join(waiting)
         waiting.clear()
         self._widen(rows)
-        manifest = _manifest_of(rows.by_name, rows)
-        manifest.shards.append(self._write(rows, rows.by_name, len(self._notes)))
-        note.write_bytes(manifest.encode())  # This needs no sync, since a truncated note fails its checksum.
-        self._notes.append(note)
+        manifest = _manifest_of(rows.by_name, rows.notes)
+        manifest.shards.append(self._write(rows, rows.by_name, len(self._waiting)))
+        path.write_bytes(manifest.encode())  # This needs no sync, since a truncated manifest fails its checksum.
+        self._waiting.append(path)
         self.done += pieces
 
     def _write(self, rows: Rows, models: dict[str, Column], number: int) -> Shard:
@@ -162,12 +163,11 @@ class Writer:
         last = join(self._pieces)
         if last.columns:
             self._widen(last)
-        notes = [Manifest.decode(note.read_bytes(), note) for note in self._notes]
-        counts = join([Rows({}, part.left_out, part.skipped) for part in [*notes, _manifest_of({}, last)]])
-        manifest = _manifest_of(translated(self._models), counts)
-        manifest.shards += [self._final(note, manifest, number) for number, note in enumerate(notes)]
-        if len(last) or not notes:
-            manifest.shards.append(self._write(last, self._models, len(notes)))
+        waiting = [Manifest.decode(path.read_bytes(), path) for path in self._waiting]
+        manifest = _manifest_of(translated(self._models), Notes().update(*(each.notes for each in waiting), last.notes))
+        manifest.shards += [self._final(each, manifest, number) for number, each in enumerate(waiting)]
+        if len(last) or not waiting:
+            manifest.shards.append(self._write(last, self._models, len(waiting)))
         write_synced(self._stage / "manifest.part", [manifest.encode()])
         for shard in manifest.shards:
             (self._stage / shard.file).replace(self._folder / shard.file)
@@ -192,8 +192,8 @@ class Writer:
         return new
 
 
-def _manifest_of(columns: dict[str, Column], counts: Rows) -> Manifest:
+def _manifest_of(columns: dict[str, Column], notes: Notes) -> Manifest:
     """With no shards yet."""
     types = {name: str(column.type) for name, column in columns.items()}
     fields = {name: column.stated for name, column in columns.items()}
-    return Manifest(types, fields, [], counts.left_out, counts.skipped)
+    return Manifest(types, fields, [], notes)

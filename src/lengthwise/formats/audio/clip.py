@@ -9,11 +9,13 @@ from lengthwise.base import limits
 from lengthwise.base.aliases import Foreign, Json
 from lengthwise.base.checks import optional
 from lengthwise.formats.audio import mp3
+from lengthwise.formats.faults import Ambiguous
 
 SUFFIXES = tuple(f".{name}" for name in "wav flac mp3 ogg opus sph oga aif aiff au caf w64 nist".split())  # noqa: SIM905
 UNREADABLE = (".m4a", ".aac", ".wma", ".webm", ".mp4", ".amr")  # audio too, so they are errors and not ignored
 _BLOCK_VALUES = 1 << 22
 _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
+_CODEC_SLACK = 0.06  # seconds by which an encoder may lengthen a clip
 
 
 class Clip(NamedTuple):
@@ -22,7 +24,8 @@ class Clip(NamedTuple):
     where: str  # its line in a manifest, or its path
     start: float = 0.0  # seconds
     end: float | None = None
-    channel: int | None = None  # as its manifest says; a mono file may be that channel on its own
+    # As its manifest says, and as text if that may count from 0 or 1. A mono file may be that channel on its own.
+    channel: int | str | None = None
 
 
 def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarray, int]:
@@ -39,20 +42,36 @@ def decode(clip: Clip, channel: int | None, rate: int | None) -> tuple[np.ndarra
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise ValueError(f"{place}: it cannot be decoded ({cause}). Convert it to WAV or FLAC.") from None
     except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
+        raise (Ambiguous if isinstance(error, Ambiguous) else ValueError)(f"{place}: {error}") from None
     if rate not in (None, own_rate):
         samples = optional("soxr").resample(samples, own_rate, rate)
     return samples, own_rate
 
 
+def _channel(count: int, listed: int | str | None) -> int | None:
+    if count == 1:
+        return None
+    if isinstance(listed, str):
+        raise Ambiguous(
+            f"its channel {listed} may be counted from 0 or from 1. Pass first_channel=0 or first_channel=1 "
+            "(--first-channel), or columns={'channel': None} (--column channel=) for the mean."
+        )
+    return listed
+
+
 def _read(file: Foreign, clip: Clip, channel: int | None, rate: int | None, stated: bool) -> np.ndarray:
     own_rate = file.samplerate
-    channel = clip.channel if channel is None and file.channels > 1 else channel
-    if channel is not None and channel >= file.channels:
+    channel = _channel(file.channels, clip.channel) if channel is None else channel
+    if channel is not None and not 0 <= channel < file.channels:
         raise ValueError(f"it has {file.channels} channel(s), so there is no channel {channel}.")
     first = round(clip.start * own_rate)
     wanted = None if clip.end is None else round(clip.end * own_rate) - first
     most = min(limits.AUDIO_SECONDS * own_rate, limits.ROW_VALUES * own_rate // max(rate or 0, own_rate))
+    if first and wanted and abs(file.frames - wanted) <= min(first / 2, _CODEC_SLACK * own_rate):
+        raise Ambiguous(
+            f"it is as long as its segment from {clip.start:g} s to {clip.end:g} s, so it may be cut already. If so, "
+            "pass columns={'start': None} (--column start=). If not, correct the segment's end."
+        )
     if first >= max(file.frames, 1):
         raise ValueError(f"its segment starts at {clip.start:g} s, and the audio ends at {file.frames / own_rate:g} s.")
     left = min(file.frames - first, file.frames if wanted is None else wanted)

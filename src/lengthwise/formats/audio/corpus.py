@@ -3,17 +3,18 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import brief, listed
-from lengthwise.formats import files
+from lengthwise.formats import files, kinds
 from lengthwise.formats.audio.clip import SUFFIXES, UNREADABLE, Clip
+from lengthwise.formats.audio.fairseq import fairseq_clips, is_fairseq
 from lengthwise.formats.audio.kaldi import kaldi_clips, keyed_lines
-from lengthwise.formats.audio.manifest import manifest_clips, open_manifest
+from lengthwise.formats.audio.manifest import ManifestReader
+from lengthwise.formats.audio.roles import audio_column, named_roles
 from lengthwise.formats.faults import Faults
 from lengthwise.formats.lines import numbered_lines
 from lengthwise.formats.paths import Found, beside_classes, class_folders, found_in
@@ -21,16 +22,15 @@ from lengthwise.formats.table import table
 
 _MAIN_MANIFESTS = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "validated.tsv")
 _BESIDE = (".normalized.txt", ".txt", ".lab")
+_SEGMENT_LISTS = (".stm", ".ctm", ".rttm")
 _SAMPLE_SPAN = re.compile(r"^0 \d{4,} ")  # TIMIT puts it before each transcript
 
 
 @dataclass(frozen=True)
 class Corpus:
-    columns: Mapping[str, str | int]
-    root: PathLike | None
-    transcripts: bool  # look for them in a folder
-    has_pattern: bool  # which may give the labels
-    options: table.TableOptions
+    manifests: ManifestReader
+    transcripts: bool  # Look for them in a folder.
+    has_pattern: bool  # It may give the labels.
     faults: Faults
 
     def clips(self, roots: list[Path]) -> Iterator[Clip]:
@@ -40,17 +40,36 @@ class Corpus:
             if manifest is None:
                 loose.append(root)
                 continue
-            if manifest.name == "wav.scp":
-                clips = list(kaldi_clips(manifest.parent, self.root, self.options.encoding, self.faults))
-            else:
-                clips = list(manifest_clips(manifest, self.columns, self.root, self.options, self.faults))
+            clips = self._listed(manifest)
             if root.is_dir():
                 stems = {os.path.splitext(path)[0] for path in files.walk(root.absolute()) if _is_audio(path)}
                 stems -= {os.path.splitext(clip.path)[0] for clip in clips}
                 self.faults.left_out[f"audio files not in {manifest.name}"] += len(stems)
             yield from clips
         if loose:
-            yield from self._loose(loose)
+            yield from map(self._with_roles, self._loose(loose))
+
+    def _listed(self, manifest: Path) -> list[Clip]:
+        root, encoding = self.manifests.root, self.manifests.options.encoding
+        if files.suffix(manifest) in _SEGMENT_LISTS:
+            raise ValueError(kinds.foreign(manifest))
+        if manifest.name == "wav.scp":
+            return list(map(self._with_roles, kaldi_clips(manifest.parent, root, encoding, self.faults)))
+        if is_fairseq(manifest, encoding):
+            return list(map(self._with_roles, fairseq_clips(manifest, root, encoding)))
+        return self.manifests.clips(manifest, self.faults)
+
+    def _with_roles(self, clip: Clip) -> Clip:
+        """In a corpus that is no table, `columns` gives roles to the fields that its format has."""
+        found = dict(clip.fields)
+        for role, name in self.manifests.columns.items():
+            if name is None:
+                clip.fields.pop(role, None)
+            elif name in found and role in ("text", "id", "speaker", "label"):
+                clip.fields[role] = found[str(name)]
+            else:
+                raise ValueError(f"{clip.where}: {name!r} cannot be its {role}. Its fields are {listed(found)}.")
+        return clip
 
     @staticmethod
     def _manifest_at(path: Path) -> Path | None:
@@ -62,7 +81,10 @@ class Corpus:
     def _is_manifest(self, file: Found) -> bool:
         if files.suffix(file.name) in table.SUFFIXES:
             with suppress(ValueError):
-                return {"audio", "text"} <= open_manifest(Path(file.path), {}, self.options)[1].keys()
+                opened = self.manifests.open(Path(file.path))
+                roles = named_roles(opened, {})
+                lists_audio = "audio" in roles or any(audio_column(row) is not None for row in opened.dialect.sample)
+                return lists_audio and ("text" in roles or not self.has_pattern)
         return file.name.endswith("wav.scp")
 
     def _loose(self, roots: list[Path]) -> Iterator[Clip]:
@@ -75,10 +97,15 @@ class Corpus:
                 "text=False (--no-text) for the audio alone."
             )
         if not audio:
-            raise ValueError(f"There are no audio files in {files.named(roots)}")
+            others = kinds.among([file.path for file in found])
+            raise ValueError(f"There are no audio files in {files.named(roots)}. {others}".strip())
+        for file in found if self.transcripts else ():
+            if files.suffix(file.name) in _SEGMENT_LISTS:
+                raise ValueError(f"{kinds.foreign(file.path)} For the audio alone, pass text=False (--no-text).")
         ids = [os.path.splitext(file.path)[0].rpartition(os.sep)[2] for file in audio]
         texts = self._texts(found, audio, ids) if self.transcripts else []
-        labels = class_folders(audio)
+        needs_labels = self.transcripts and not any(texts) and not self.has_pattern
+        labels = class_folders(audio, needs_labels, "text=False (--no-text)")
         distinct, transcribed, labelled = len(set(ids)) == len(ids), any(texts), any(labels)
         if not self.transcripts or self.has_pattern:
             labelled = all(labels)
@@ -99,7 +126,7 @@ class Corpus:
         paths = [file.path for file in found] + [entry.path for folder in near for entry in os.scandir(folder)]
         others = {path.lower(): path for path in paths}
         lists = [path for name, path in others.items() if name.endswith(".trans.txt") and f"{os.sep}._" not in name]
-        lines = {id: line for path in lists for id, line in keyed_lines(path, self.options.encoding).items()}
+        lines = {id: line for path in lists for id, line in keyed_lines(path, self.manifests.options.encoding).items()}
         if not near:
             for id in sorted(lines.keys() - set(ids)):
                 self.faults.add(f"{lines[id][0]}: {brief(id)} has a transcript but no audio file.")
@@ -114,7 +141,7 @@ class Corpus:
             places = [others.get(os.path.splitext(file.path)[0].lower() + ending) for ending in _BESIDE]
             places += [by_name.get(id.lower() + ending) for ending in _BESIDE if apart[id.lower()] == 1]
             for path in filter(None, places):
-                text = " ".join(line for _, line in numbered_lines(path, self.options.encoding))
+                text = " ".join(line for _, line in numbered_lines(path, self.manifests.options.encoding))
                 return {"text": _SAMPLE_SPAN.sub("", text)}
             return {}
 

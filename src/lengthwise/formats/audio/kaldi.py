@@ -34,7 +34,7 @@ def kaldi_clips(folder: Path, root: PathLike | None, encoding: str, faults: Faul
     utterances = recordings if segments is None else segments
     for id, (where, rest) in utterances.items():
         try:
-            recording, start, end = (id, 0.0, None) if segments is None else _segment(where, rest)
+            recording, start, end, channel = (id, 0.0, None, None) if segments is None else _segment(where, rest)
             if recording not in recordings:
                 raise ValueError(f"{where}: the recording {brief(recording)} is not in wav.scp.")
             place, name = recordings[recording]
@@ -47,7 +47,7 @@ def kaldi_clips(folder: Path, root: PathLike | None, encoding: str, faults: Faul
                 if id not in table:
                     raise ValueError(f"{where}: {brief(id)} has no line in {folder / names[field]}.")
             fields = {field: table[id][1] for field, table in tables.items()}
-            yield Clip(locate(name), {"id": id} | fields, where, start, end)
+            yield Clip(locate(name), {"id": id} | fields, where, start, end, channel)
         except ValueError as error:
             faults.add(error)
     for id, (where, _) in tables.get("text", {}).items():
@@ -55,9 +55,11 @@ def kaldi_clips(folder: Path, root: PathLike | None, encoding: str, faults: Faul
             faults.add(f"{where}: {brief(id)} has a transcript but no audio.")
 
 
-def _segment(where: str, rest: str) -> tuple[str, float, float | None]:
-    if len(parts := rest.split()) != 3:
-        raise ValueError(f"{where}: a segment is an id, a recording, a start and an end.")
-    recording, start, end = parts
-    to_the_end = re.fullmatch(r"-1(\.0*)?", end)
-    return recording, seconds(start, "the start", where), None if to_the_end else seconds(end, "the end", where)
+def _segment(where: str, rest: str) -> tuple[str, float, float | None, int | None]:
+    """Kaldi counts channels from 0."""
+    parts = re.fullmatch(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d+))?", rest.strip())
+    if parts is None:
+        raise ValueError(f"{where}: a segment is an id, a recording, a start, an end and perhaps a channel's number.")
+    recording, start, end, channel = parts.groups()
+    stop = None if re.fullmatch(r"-1(\.0*)?", end) else seconds(end, "the end", where)
+    return recording, seconds(start, "the start", where), stop, None if channel is None else int(channel)

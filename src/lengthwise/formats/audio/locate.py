@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from lengthwise.base.checks import brief, listed
 from lengthwise.formats import files
 from lengthwise.formats.audio.clip import SUFFIXES, UNREADABLE
+from lengthwise.formats.faults import Ambiguous
 
 _FOLDERS = ("", "clips", "wavs", "wav", "audio")
 _TRIED = 50
@@ -30,8 +32,27 @@ def locator(names: Sequence[str], home: Path, root: str | os.PathLike[str] | Non
     for name in names[:: len(names) // _TRIED + 1]:
         # Under `root`, the folders that a path had on another machine are cut off until it is found.
         for cut in range(1 if root is None else name.replace("\\", "/").count("/") + 1):
+            tried = [endings[0]] if files.suffix(name) in SUFFIXES else ["", *endings]
+            found = {}
             for base in bases:
-                for ending in [endings[0]] if files.suffix(name) in SUFFIXES else ["", *endings]:
-                    if os.path.isfile((locate := rule(str(base), ending, cut))(name)):
-                        return locate
+                rules = (rule(str(base), ending, cut) for ending in tried)
+                if locate := next((each for each in rules if os.path.isfile(each(name))), None):
+                    found[os.path.realpath(locate(name))] = locate
+                    if base == top:
+                        break
+            if len(found) > 1:
+                raise Ambiguous(
+                    f"{brief(name)} may be any of {listed(found, 3)}. Pass their folder as `root` (--root)."
+                )
+            for locate in found.values():
+                return _one_to_one(locate, names) if cut else locate
     return rule(str(top), "", 0)
+
+
+def _one_to_one(locate: Callable[[str], str], names: Sequence[str]) -> Callable[[str], str]:
+    """The folders that were cut off must not be all that tells two files apart."""
+    owners: dict[str, str] = {}
+    for name in names:
+        if (other := owners.setdefault(locate(name), name)) != name:
+            raise Ambiguous(f"{brief(other)} and {brief(name)} would both be {locate(name)}. Pass a `root` above both.")
+    return locate

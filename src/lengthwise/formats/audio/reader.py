@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,17 +16,21 @@ from lengthwise.data import arrays
 from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.field import Field
+from lengthwise.data.notes import Notes
 from lengthwise.data.python_values import from_values
 from lengthwise.data.rows import Rows
 from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
 from lengthwise.formats.audio.clip import Clip, decode
 from lengthwise.formats.audio.corpus import Corpus
+from lengthwise.formats.audio.manifest import ManifestReader
+from lengthwise.formats.audio.roles import ROLES
 from lengthwise.formats.engines import Engine
 from lengthwise.formats.faults import Faults, OnError
 from lengthwise.formats.paths import Found, Pattern
 from lengthwise.formats.runner import Run, run
-from lengthwise.formats.table.table import NameOrPosition, TableOptions
+from lengthwise.formats.table.dialect import TableOptions
+from lengthwise.formats.table.table import NameOrPosition
 from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
 from lengthwise.formats.vocabs import GivenLabels, GivenVocab, label_ids, labels_of
 from lengthwise.signal.logmel import LogMel
@@ -43,12 +47,13 @@ def read_audio(
     vocab: GivenVocab | None = None,
     *,
     tokenizer: GivenTokenizer = "char",
-    columns: Mapping[str, NameOrPosition] | None = None,
+    columns: Mapping[str, NameOrPosition | None] | None = None,
     root: PathLike | None = None,
     pattern: str | None = None,
     text: bool | Transcribe = True,
     label_vocab: GivenLabels | None = None,
     channel: int | None = None,
+    first_channel: Literal[0, 1] | None = None,
     dtype: DTypeLike = "float32",
     on_error: OnError = "raise",
     normalize: GivenForm = "auto",
@@ -66,9 +71,10 @@ def read_audio(
 ) -> Dataset:
     """Read a manifest, a Kaldi directory, or a folder of audio into `audio`, `id`, and `text` or `label`.
 
-    `columns` names a manifest's columns by role, as in {"audio": "wav", "text": 2}. `root` is where its files
-    are. `pattern` takes fields from each path, as in "{label}_{speaker}_*". `text` may be a function from a
-    clip's fields to its transcript, or False for none. Channels are averaged unless `channel` picks one.
+    `columns` names a manifest's columns by role, as in {"audio": "wav", "text": 2}; with None, it has no such column.
+    `root` is where its files are. `pattern` takes fields from each path, as in "{label}_{speaker}_*". `text` may be a
+    function from a clip's fields to its transcript, or False for none. Channels are averaged unless `channel` or the
+    manifest picks one; `first_channel` is the number from which a manifest counts them.
     """
     if features is not None and not isinstance(features, LogMel):
         raise TypeError(f"features must be a LogMel, not {brief(features)}")
@@ -77,7 +83,11 @@ def read_audio(
     one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
     faults, roots = Faults(on_error, "clips"), files.given(path)
     table_options = TableOptions(encoding, delimiter, header, quoted)
-    corpus = Corpus(columns or {}, root, text is not False, bool(pattern), table_options, faults)
+    one_of("first_channel", first_channel, (0, 1, None))
+    for role in columns or ():
+        one_of("A key of `columns`", role, ROLES)
+    manifests = ManifestReader(columns or {}, root, first_channel, text is True, table_options)
+    corpus = Corpus(manifests, text is not False, bool(pattern), faults)
     clips = list(_described(corpus.clips(roots), Pattern(pattern) if pattern else None, text, faults))
     if not clips:
         raise ValueError(f"{files.named(roots)} gives no rows. {''.join(faults.skipped[:1])}".strip())
@@ -88,11 +98,11 @@ def read_audio(
     rate = features.sample_rate if features else sample_rate
     rate = None if rate is None else whole("sample_rate", rate)
     read = _Decode(features, rate or _first_rate(clips), rate is not None, channel, np.dtype(dtype), on_error)
-    tasks = list(_tasks(clips, Rows(others, faults.left_out, faults.skipped)))
+    tasks = list(_tasks(clips, Rows(others, faults)))
 
     def keys() -> list[str]:
         job = _digest(read, [(column.type, column.stated.to_json()) for column in others.values()])
-        return [_digest(job, task.clips, task.stamps, task.others.skipped) for task in tasks]
+        return [_digest(job, task.clips, task.stamps, task.others.notes.skipped) for task in tasks]
 
     return run(read, tasks, files.named(roots), Run(out, overwrite, shard_bytes, engine, workers, progress), keys)
 
@@ -148,7 +158,7 @@ def _other_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Vocab |
 def _first_rate(clips: list[Clip]) -> int:
     for clip in clips:
         with suppress(ValueError, OSError):
-            return decode(clip._replace(start=0, end=0.01), None, None)[1]
+            return decode(clip._replace(start=0, end=0.01, channel=None), None, None)[1]
     return 0  # every clip is bad, and the first task will say why
 
 
@@ -209,5 +219,4 @@ class _Decode:
         for name, column in task.others.by_name.items():
             data = column.take(np.array(kept, np.int64)) if faults.skipped else column.arrow()
             columns[name] = ArrowColumn(data, column.stated)
-        faults.left_out.update(task.others.left_out)
-        return Rows(columns, faults.left_out, task.others.skipped + faults.skipped)
+        return Rows(columns, Notes().update(task.others.notes, faults))

@@ -13,7 +13,7 @@ from lengthwise.base.aliases import Foreign
 from lengthwise.base.checks import brief, listed
 from lengthwise.data import arrays
 from lengthwise.data.rows import PIECE_BYTES
-from lengthwise.formats import files
+from lengthwise.formats import files, kinds
 
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")  # the index of a data frame, if it has no name
 
@@ -32,8 +32,14 @@ def may_change(source: object) -> bool:
     return not is_path(source) and not getattr(source, "cache_files", None)
 
 
-def tables_of(source: Foreign, columns: list[str]) -> Iterator[pa.Table]:
-    return _parquet(source, columns) if is_path(source) else _in_memory(source, columns)
+def tables_of(source: Foreign, columns: list[str], keeps_dates: bool = False) -> Iterator[pa.Table]:
+    """If it `keeps_dates`, a data frame's unnamed index of them becomes the column "time"."""
+    tables = _parquet(source, columns) if is_path(source) else _in_memory(source, columns)
+    for table in tables:
+        index = [name for name in table.column_names if _ROW_NUMBERS.fullmatch(name) and name not in columns]
+        dates = [name for name in index if keeps_dates and pa.types.is_temporal(table.schema.field(name).type)][:1]
+        table = table.drop_columns([name for name in index if name not in dates])
+        yield table.rename_columns({dates[0]: "time"}) if dates else table
 
 
 def chosen(names: list[str], columns: list[str]) -> list[str]:
@@ -43,7 +49,7 @@ def chosen(names: list[str], columns: list[str]) -> list[str]:
             raise ValueError(f"There is no column {brief(name)}. The columns are {listed(names)}.")
     if len(set(names)) < len(names):
         raise ValueError(f"Two columns have the same name among {listed(names)}. Rename one.")
-    return columns or [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
+    return columns or names
 
 
 def _parquet(paths: files.Paths, columns: list[str]) -> Iterator[pa.Table]:
@@ -64,7 +70,7 @@ def _parquet(paths: files.Paths, columns: list[str]) -> Iterator[pa.Table]:
                 parts = {name: value for name, value in _partition(path, folders).items() if name not in schema.names}
                 names = chosen([*schema.names, *parts], columns)
                 first = first or names
-                if set(names) != set(first):
+                if not all(map(_ROW_NUMBERS.fullmatch, set(names) ^ set(first))):
                     raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
                 size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
                 rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
@@ -73,7 +79,8 @@ def _parquet(paths: files.Paths, columns: list[str]) -> Iterator[pa.Table]:
                     found = [pa.repeat(parts[name], len(batch)) if name in parts else batch[name] for name in names]
                     yield pa.Table.from_arrays(found, schema=wanted)
         except (ValueError, OSError) as error:
-            raise ValueError(f"Cannot read {path} as Parquet: {error}") from None
+            other = None if files.suffix(path) == ".parquet" else kinds.foreign(path)
+            raise ValueError(other or f"Cannot read {path} as Parquet: {error}") from None
 
 
 def _partition(path: Path, folders: list[Path]) -> dict[str, pa.Scalar]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import pyarrow as pa
 
@@ -16,13 +17,17 @@ from lengthwise.data.conform import conform
 from lengthwise.data.dataset import FIELD_KEY, Dataset
 from lengthwise.data.field import Field
 from lengthwise.data.mapping import check_ids
+from lengthwise.data.notes import Notes
 from lengthwise.data.python_values import arrays_of_rows
 from lengthwise.data.rows import Rows
 from lengthwise.data.vocab import IGNORE, Vocab
+from lengthwise.formats import files
 from lengthwise.formats.engines import Engine
-from lengthwise.formats.files import Paths
 from lengthwise.formats.objects import arrow
+from lengthwise.formats.objects.delimited import typed_tables
 from lengthwise.formats.runner import Run, run
+from lengthwise.formats.table.dialect import TableOptions
+from lengthwise.formats.table.table import DELIMITED_SUFFIXES
 from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
 from lengthwise.formats.vocabs import GivenLabels, GivenVocab, Where, label_ids, labels_of
 
@@ -52,14 +57,14 @@ def from_rows(
     >>> from_rows([{"x": [5, 6, 7], "y": 1}, {"x": [8], "y": 0}]).lengths("x").tolist()
     [3, 1]
     """
-    tables = (pa.Table.from_arrays(list(each.values()), list(each)) for each in arrays_of_rows(rows))
+    tables = ((pa.Table.from_arrays(list(each.values()), list(each)), Notes()) for each in arrays_of_rows(rows))
     made = Tokenizer.of(tokenizer, vocab, normalize, unknown)
     read = _Read(as_list(text), made, as_list(label), labels_of(label_vocab, vocab), is_conformed=True, copies=False)
     return run(read, _numbered(tables), "from_rows", Run(out, overwrite, shard_bytes, engine, workers, progress))
 
 
 def from_arrow(
-    table: Paths | pa.Table | Foreign,
+    table: files.Paths | pa.Table | Foreign,
     columns: Names | None = None,
     *,
     text: Names | None = None,
@@ -69,6 +74,10 @@ def from_arrow(
     unknown: bool = False,
     label: Names | None = None,
     label_vocab: GivenLabels | None = None,
+    encoding: str = "utf-8",
+    delimiter: str | None = None,
+    quoted: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     shard_bytes: int | None = None,
@@ -76,19 +85,27 @@ def from_arrow(
     workers: int | None = None,
     progress: bool = False,
 ) -> Dataset:
-    """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, or Parquet files. See `from_rows`."""
+    """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, Parquet files, or CSV files with a header.
+
+    The options are those of `from_rows`, and those that settle an ambiguous CSV file.
+    """
     made = Tokenizer.of(tokenizer, vocab, normalize, unknown)
     copies = out is None and arrow.may_change(table)
     read = _Read(as_list(text), made, as_list(label), labels_of(label_vocab, vocab), is_conformed=False, copies=copies)
     source = table if arrow.is_path(table) else "The table"
     options = Run(out, overwrite, shard_bytes, engine, workers, progress)
-    return run(read, _numbered(arrow.tables_of(table, as_list(columns))), source, options)
+    if arrow.is_path(table) and all(files.suffix(path) in DELIMITED_SUFFIXES for path in files.given(table)):
+        table_options = TableOptions(encoding, delimiter, True, quoted, decimal)
+        tables = typed_tables(files.given(table), as_list(columns), as_list(text), table_options)
+    else:
+        tables = ((each, Notes()) for each in arrow.tables_of(table, as_list(columns)))
+    return run(read, _numbered(tables), source, options)
 
 
-def _numbered(tables: Iterator[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+def _numbered(tables: Iterator[tuple[pa.Table, Notes]]) -> Iterator[tuple[int, pa.Table, Notes]]:
     first = 0
-    for table in tables:
-        yield first, table
+    for table, notes in tables:
+        yield first, table, notes
         first += len(table)
 
 
@@ -101,8 +118,8 @@ class _Read:
     is_conformed: bool
     copies: bool
 
-    def __call__(self, task: tuple[int, pa.Table]) -> Rows:
-        first, table = task
+    def __call__(self, task: tuple[int, pa.Table, Notes]) -> Rows:
+        first, table, notes = task
         if not set(self.text + self.label) <= set(table.column_names):
             table = table.flatten()  # They may be nested, as in "translation.en".
             arrow.chosen(table.column_names, self.text + self.label)
@@ -125,7 +142,7 @@ class _Read:
         for name in self.label:
             ids, vocab = self._labels(data[name], columns[name].stated.vocab, where)
             columns[name] = ArrowColumn(ids, Field(vocab=vocab))
-        return Rows(columns)
+        return Rows(columns, notes)
 
     def _labels(self, column: pa.Array, own: Vocab | None, where: Where) -> tuple[pa.Array, Vocab]:
         """One class for each row or, as with tags, for each step."""

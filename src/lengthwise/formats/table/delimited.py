@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import islice
 
@@ -13,7 +13,7 @@ import pyarrow.csv
 from lengthwise.base import limits
 from lengthwise.data import arrays
 from lengthwise.formats.lines import Lines
-from lengthwise.formats.table.dialect import SPACES, Dialect, split
+from lengthwise.formats.table.dialect import SPACES, Dialect, class_name, split
 
 
 @cache
@@ -25,6 +25,11 @@ def _well_quoted(delimiter: str) -> re.Pattern[bytes]:
     else:  # here a cell that seems to span both lines and separators is two stray quotes
         quoted = rf'(?<![^{d}\n])"(?:(?:[^"\n]++|"")*+"|(?:[^"{d}]++|"")*+")(?=[{d}\n])'
     return re.compile(rf'[^"]*+(?:(?:{quoted})[^"]*+)*+'.encode())
+
+
+@cache
+def quoted_cell(delimiter: str) -> re.Pattern[bytes]:
+    return re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter.encode()))
 
 
 def _whole_records(data: bytes, delimiter: str) -> int:
@@ -55,6 +60,10 @@ def whole_records(blocks: Iterable[Lines], delimiter: str) -> Iterator[Lines]:
         )
 
 
+def _shielded(cell: re.Match[bytes]) -> bytes:
+    return b'"\0' + cell[1] + b'\0"' if cell[1].strip() not in (cell[1], b"") else cell[0]
+
+
 class BadQuote(ValueError):
     pass
 
@@ -78,7 +87,7 @@ class DelimitedBlock:
         data, delimiter = self._data(), self.dialect.delimiter.encode()
         lines, header = data.decode().split("\n"), self._header
         if self.quoted and b'"' in data:  # keep only the line ends of quoted cells, as another byte
-            cell = re.compile(rb'(?<![^%s\n])"((?:[^"]++|"")*+)"' % re.escape(delimiter))
+            cell = quoted_cell(self.dialect.delimiter)
             data = cell.sub(lambda found: b"\r" * found[1].count(b"\n") + (b"x" if found[1].strip() else b""), data)
         line = 0
         for record in data.split(b"\n"):
@@ -89,12 +98,14 @@ class DelimitedBlock:
             line += 1 + record.count(b"\r")
 
     @property
-    def _header(self) -> tuple[str, ...] | None:
+    def _header(self) -> tuple[str, ...]:
         """What files that were joined end to end repeat. In a single column, that could be a row."""
-        return self.dialect.names if self.dialect.width > 1 else None
+        return self.dialect.names if self.dialect.width > 1 else ()
 
     def _data(self) -> bytes:
         data = self.lines.data
+        if self.dialect.terminated:
+            data = re.sub(rb"; *\n", b"\n", data) if b"; " in data else data.replace(b";\n", b"\n")
         if self.dialect.delimiter != SPACES:
             return data
         data = data.replace(b"\t", b" ")
@@ -123,13 +134,18 @@ class DelimitedBlock:
                 null_values=[""],
                 column_types={str(at): kind for at, kind in types.items()},
                 include_columns=list(map(str, types)),
-                decimal_point="," if dialect.decimal_comma else ".",
+                decimal_point=dialect.decimal or ".",
             ),
         )
         return [arrays.whole_array(column) for column in table.columns]
 
-    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
-        """The cells of some columns, without the spaces around them."""
+    def texts(self, columns: Sequence[int], keeps_spaces: bool = False) -> list[pa.Array]:
+        """The cells of some columns, without the spaces around them. If it `keeps_spaces`, those inside quotes stay."""
+        if keeps_spaces and self.quoted and b'"' in self.lines.data and self._has_spaces_in_quotes():
+            # No line holds a NUL, so one can shield each end of a cell while it is trimmed.
+            data = quoted_cell(self.dialect.delimiter).sub(_shielded, self.lines.data)
+            shielded = replace(self, lines=self.lines._replace(data=data)).texts(columns)
+            return [pc.utf8_trim(column, "\0") for column in shielded]
         try:
             cells = self.parse(dict.fromkeys(range(self.dialect.width), pa.large_string()))
         except pa.ArrowInvalid:
@@ -148,8 +164,12 @@ class DelimitedBlock:
             chosen = [column.filter(kept) for column in chosen]
         return chosen
 
+    def _has_spaces_in_quotes(self) -> bool:
+        delimiter = re.escape(self.dialect.delimiter.encode())
+        return bool(re.search(rb'"(?:(?<![^%s\n]")\s|(?<=\s")[%s\n])' % (delimiter, delimiter), self.lines.data))
+
     def labels(self, column: int) -> list[str | None]:
-        return [re.sub(r"^(-?\d+)\.0+$", r"\1", cell) or None for cell in self.texts([column])[0].to_pylist()]
+        return [class_name(cell) or None for cell in self.texts([column])[0].to_pylist()]
 
     def values(self) -> list[dict[int, str]]:
         """The rows, keyed by position."""

@@ -48,7 +48,7 @@ class JsonBlock:
     def labels(self, column: int) -> list[Json]:
         return [row.get(self.names[column]) for row in self.values()]
 
-    def texts(self, columns: Sequence[int]) -> list[pa.Array]:
+    def texts(self, columns: Sequence[int], keeps_spaces: bool = True) -> list[pa.Array]:
         names = [self.names[at] for at in columns]
         data = self.lines.data
         with suppress(pa.ArrowInvalid):
@@ -66,8 +66,14 @@ class JsonBlock:
         rows = self.values()  # pyarrow does not say on which line, and refuses the NaN that Python writes
         for row, found in enumerate(rows):
             for name in names:
-                if not isinstance(found.get(name), str):
-                    what = brief(found[name]) if name in found else "missing"
+                value = found.get(name)
+                if isinstance(value, list) and value and isinstance(value[0], dict):
+                    raise ValueError(
+                        f"{self.where(row)}: {name!r} is a list of messages, so this is a file of chats. Apply the "
+                        "model's chat template to each, and give the results to `from_rows`."
+                    )
+                if not isinstance(value, str):
+                    what = brief(value) if name in found else "missing"
                     raise ValueError(f"{self.where(row)}: {name!r} is {what}, not text. Fix or remove the row.")
         return [arrays.strings([row[name] for row in rows]) for name in names]
 

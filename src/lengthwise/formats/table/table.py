@@ -1,79 +1,33 @@
 """Open a table of any kind, find its columns, and hand out its rows in blocks."""
 
 import re
-from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
-from lengthwise.base.checks import brief, listed
+from lengthwise.base.checks import brief, listed, one_of
+from lengthwise.data.notes import Notes
+from lengthwise.formats.faults import Ambiguous
 from lengthwise.formats.files import suffix
-from lengthwise.formats.lines import BLOCK_BYTES, Lines, line_blocks
-from lengthwise.formats.table.delimited import BadQuote, DelimitedBlock, whole_records
-from lengthwise.formats.table.dialect import SPACES, Dialect, plain, sniff
+from lengthwise.formats.lines import BLOCK_CHARS, Lines, count_lines, line_blocks
+from lengthwise.formats.table.delimited import BadQuote, DelimitedBlock, quoted_cell, whole_records
+from lengthwise.formats.table.dialect import SPACES, Dialect, TableOptions, plain, sniff
 from lengthwise.formats.table.jsonl import JsonBlock, from_array
 
 Block = DelimitedBlock | JsonBlock
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (".csv", ".tsv", ".psv", *JSON_SUFFIXES)
 NameOrPosition = str | int
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+DELIMITED_SUFFIXES = (".csv", ".tsv", ".psv")
+SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES)
 
 
-class TableOptions(NamedTuple):
-    """What settles an ambiguous table. With None, it is worked out from the file."""
+class Header:
+    """The columns of a table, in a file or in memory."""
 
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    header: bool | None = None
-    quoted: bool | None = None
-
-
-class Table:
-    """A file of rows. `expect` are names that mark its header; `numeric` says that the rows are numbers.
-
-    `known` remembers dialects by their header line, which saves most of the time on many small files.
-    """
-
-    def __init__(
-        self,
-        path: str | Path,
-        expect: Collection[str] = (),
-        numeric: bool = False,
-        block_bytes: int = BLOCK_BYTES,
-        known: dict[bytes, Dialect] | None = None,
-        options: TableOptions = TableOptions(),  # noqa: B008 (It is a tuple.)
-    ) -> None:
-        self.path, self._size = path, block_bytes
-        self._encoding, self._quoted = options.encoding, options.quoted
-        delimiter = "\t" if options.delimiter == "\\t" else options.delimiter
-        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii()):
-            raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
-        self._rest = self._read()
-        self._first = next(self._rest, Lines(str(path), 1, b""))
-        self.dialect: Dialect | None = None
-        data = self._first.data
-        if data and not data.isspace() and (suffix(path) in JSON_SUFFIXES or re.match(rb'\s*\{\s*"', data)):
-            if re.match(rb"\s*\[", data):
-                self._first = from_array(chain([self._first], self._rest))
-            self.names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
-        else:
-            known, line = {} if known is None else known, data[: data.find(b"\n")]
-            self.dialect = known.get(line) or sniff(data, expect, numeric, delimiter, options.header)
-            if self.dialect is None:
-                raise ValueError(f"{path} is empty.")
-            self.names = self.dialect.names or ()
-            if self.names and self.dialect.skip == 1 and self.dialect.sample:
-                known[line] = self.dialect
-        self.width = self.dialect.width if self.dialect else len(self.names)
-        self.left_out = {"lines above the table": self.dialect.above} if self.dialect and self.dialect.above else {}
-
-    def _read(self) -> Iterator[Lines]:
-        return line_blocks(self.path, self._encoding, self._size)
-
-    def _read_again(self) -> Iterator[Lines]:
-        """All blocks but the first."""
-        return islice(self._read(), 1, None)
+    def __init__(self, path: str | Path, dialect: Dialect) -> None:
+        self.path, self.dialect = path, dialect
+        self.names, self.width = dialect.names, dialect.width
+        self.notes = Notes()
 
     def matches(self, name: str) -> list[int]:
         """The columns of this name; failing that, those that differ from it only in case and spacing."""
@@ -94,44 +48,104 @@ class Table:
         return found[0]
 
     def describe(self) -> str:
-        if self.names or not self.dialect:
+        if self.names or not self.dialect.sample:
             return f"Its columns are {listed(self.names)}."
         return f"Its first row is {listed(self.dialect.sample[0])}. Give a position, counted from 0."
 
+
+class Table(Header):
+    """A file of rows. `expect` are names that mark its header; `numeric` says that the rows are numbers.
+
+    `known` remembers dialects by their header line, which saves most of the time on many small files.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        options: TableOptions,
+        expect: Collection[str] = (),
+        numeric: bool = False,
+        block_chars: int = BLOCK_CHARS,
+        known: dict[bytes, Dialect] | None = None,
+    ) -> None:
+        self._path, self._size, self._options = str(path), block_chars, _checked(options)
+        self._rest = self._read()
+        self._first = next(self._rest, Lines(self._path, 1, b""))
+        data = self._first.data
+        self.is_json = bool(data.strip()) and (suffix(path) in JSON_SUFFIXES or bool(re.match(rb'\s*\{\s*"', data)))
+        if self.is_json:
+            if re.match(rb"\s*\[", data):
+                self._first = from_array(chain([self._first], self._rest))
+            names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
+            super().__init__(path, Dialect(names, len(names), ()))
+            return
+        known, line = {} if known is None else known, data[: data.find(b"\n")]
+        dialect = known.get(line) or sniff(self._path, data, expect, numeric, self._options)
+        if dialect is None:
+            raise ValueError(f"{path} is empty.")
+        if dialect.names and dialect.skip == 1 and dialect.sample and dialect.decimal:
+            known[line] = dialect
+        super().__init__(path, dialect)
+        self.notes.left_out["lines above the table"] = dialect.above
+        self.notes.settle(delimiter=dialect.delimiter, header=bool(dialect.names))
+        if dialect.decimal:
+            self.notes.settle(decimal=dialect.decimal)
+
+    def _read(self) -> Iterator[Lines]:
+        return line_blocks(self._path, self._options.encoding, self._size)
+
     def _body(self, blocks: Iterator[Lines]) -> Iterator[Lines]:
-        first = self._first
-        skip = self.dialect.skip if self.dialect else 0
+        """The lines below the header, given all blocks but the first."""
+        first, skip = self._first, self.dialect.skip
         start = 0
         for _ in range(skip):
             start = first.data.find(b"\n", start) + 1
-        return chain([Lines(first.path, first.first + skip, first.data[start:])], blocks)
+        lines = chain([Lines(first.path, first.first + skip, first.data[start:])], blocks)
+        return (block for block in lines if block.data)
 
     def blocks(self) -> Iterator[Block]:
         """The rows below the header. This can be called once."""
-        if self.dialect is not None:
-            return self.delimited_blocks()
-        return (
-            JsonBlock(block, self.names) for block in self._body(self._rest) if block.data and not block.data.isspace()
-        )
+        if self.is_json:
+            return (JsonBlock(block, self.names) for block in self._body(self._rest) if not block.data.isspace())
+        return self.delimited_blocks()
 
     def delimited_blocks(self) -> Iterator[DelimitedBlock]:
-        assert self.dialect is not None
-        dialect, lines = self.dialect, self._body(self._rest)
-        quoted = self._is_quoted(dialect.delimiter) if self._quoted is None else self._quoted
-        lines = whole_records(lines, dialect.delimiter) if quoted else lines
-        return (DelimitedBlock(block, dialect, quoted) for block in lines if block.data and not block.data.isspace())
+        quoted = self._is_quoted() if self._options.quoted is None else self._options.quoted
+        self.notes.settle(quoted=quoted)
+        lines = whole_records(self._body(self._rest), self.dialect.delimiter) if quoted else self._body(self._rest)
+        return (DelimitedBlock(block, self.dialect, quoted) for block in lines if not block.data.isspace())
 
     def where(self, row: int) -> str:
         """The place of a row, found by reading the file again."""
-        self._rest = self._read_again()
+        self._rest = islice(self._read(), 1, None)
         return next(islice((place for block in self.blocks() for place in block.places()), row, None))
 
-    def _is_quoted(self, delimiter: str) -> bool:
-        """Tab- and pipe-separated corpora often hold bare quotes, so there quoting must be right throughout."""
+    def _is_quoted(self) -> bool:
+        """Tab- and pipe-separated corpora often hold bare quotes, so there quoting must be right, and have a reason."""
+        delimiter = self.dialect.delimiter
         if delimiter in ",;" + SPACES:
             return delimiter != SPACES
+        quoted_cells = quoted_cell(delimiter)
+        needs_quotes = re.compile(rb'[",\n%s]' % re.escape(delimiter.encode()))  # Spreadsheets quote commas too.
+        example, is_meant = None, False
         try:
-            deque(whole_records(self._body(self._read_again()), delimiter), maxlen=0)
+            for block in whole_records(self._body(islice(self._read(), 1, None)), delimiter):
+                if not is_meant and b'"' in block.data and (cells := quoted_cells.findall(block.data)):
+                    example = cells[0]
+                    is_meant = len(cells) >= count_lines(block.data) or any(map(needs_quotes.search, cells))
         except BadQuote:
             return False
-        return True
+        if example is not None and not is_meant:
+            raise Ambiguous(
+                f"{self.path}: the quotes around {brief(example.decode())} may enclose a cell, or be part of its text. "
+                "Pass quoted=True (--quoted) or quoted=False (--no-quoted)."
+            )
+        return is_meant
+
+
+def _checked(options: TableOptions) -> TableOptions:
+    one_of("decimal", options.decimal, (".", ",", None))
+    delimiter = "\t" if options.delimiter == "\\t" else options.delimiter
+    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii()):
+        raise ValueError(f"delimiter must be one ASCII character, got {delimiter!r}")
+    return options._replace(delimiter=delimiter)

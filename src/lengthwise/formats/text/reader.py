@@ -19,8 +19,8 @@ from lengthwise.formats import files
 from lengthwise.formats.engines import Engine
 from lengthwise.formats.lines import line_blocks
 from lengthwise.formats.runner import Run, run
-from lengthwise.formats.table.dialect import is_number
-from lengthwise.formats.table.table import SUFFIXES, NameOrPosition, TableOptions
+from lengthwise.formats.table.dialect import TableOptions, is_number
+from lengthwise.formats.table.table import SUFFIXES, NameOrPosition
 from lengthwise.formats.text import sources
 from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
 from lengthwise.formats.vocabs import GivenLabels, GivenVocab, label_ids, labels_of
@@ -33,6 +33,7 @@ def read_text(
     vocab: GivenVocab | None = None,
     *,
     separator: str | None = None,
+    whole_files: bool = False,
     label: NameOrPosition | None = None,
     label_vocab: GivenLabels | None = None,
     min_length: int = 0,
@@ -53,12 +54,16 @@ def read_text(
     """Tokenize text files into the column `text`: one row per line, or per row of a table's `column`.
 
     Several columns, or a dict of files that are aligned by line, give one column each, with one vocabulary.
-    `separator` ends a row as a line end does. `label` is a table column of classes. Blank lines, and rows
-    outside `min_length` and `max_length` tokens, are counted in `left_out`. `normalize` is "NFC" unless a vocabulary or
-    a Hugging Face tokenizer has its own rule. `unknown` gives one id to all tokens that a given vocabulary lacks.
+    `separator` ends a row as a line end does. If it holds a line end, it alone does: "\\n\\n" gives paragraphs.
+    With `whole_files`, each file is a row. `label` is a table column of classes. Blank lines, and rows outside
+    `min_length` and `max_length` tokens, are counted in `left_out`. `normalize` is "NFC" unless a vocabulary or a
+    Hugging Face tokenizer has its own rule. `unknown` gives one id to all tokens that a given vocabulary lacks.
     """
-    if separator is not None and (not separator or column is not None or isinstance(path, Mapping)):
-        raise ValueError("`separator` splits the lines of a plain list. For the cells of a table, use `delimiter`.")
+    is_plain = column is None and label is None and not isinstance(path, Mapping)
+    if separator == "" or (separator and whole_files) or ((separator or whole_files) and not is_plain):
+        raise ValueError(
+            "Give a `separator` or `whole_files`, for plain text alone. The cells of a table take `delimiter`."
+        )
     limits = whole("min_length", min_length, 0), None if max_length is None else whole("max_length", max_length)
     read = _Read(Tokenizer.of(tokenizer, vocab, normalize, unknown), labels_of(label_vocab, vocab), *limits)
     options = Run(out, overwrite, shard_bytes, engine, workers, progress)
@@ -67,11 +72,12 @@ def read_text(
         source = files.named([file for side in sides.values() for file in side])
         return run(read, sources.aligned(sides, encoding), source, options)
     paths = files.files_in(path)
+    if whole_files or "\n" in (separator or ""):
+        separator = separator and separator.replace("\r\n", "\n")
+        return run(read, sources.passages(paths, encoding, separator), files.named(paths), options)
 
     def is_table(file: Path) -> bool:
-        if (ending := files.suffix(file)) in (".parquet", ".arrow"):
-            raise ValueError(f"{file} is not a text file. Read it with from_arrow(path, text=COLUMN).")
-        return column is not None or label is not None or (ending in SUFFIXES and separator is None)
+        return column is not None or label is not None or (files.suffix(file) in SUFFIXES and separator is None)
 
     def tasks() -> Iterator[sources.Source]:
         for are_tables, some in groupby(paths, is_table):
@@ -105,10 +111,10 @@ class _Read:
                 )
             columns["label"] = ArrowColumn(arrays.from_numpy(labels), Field("class", vocab=classes))
         if not self.min_length and not self.max_length:
-            return Rows(columns, texts.left_out)
+            return Rows(columns, texts.notes)
         lengths = np.array([columns[name].lengths for name in texts.columns])
         short = lengths.min(axis=0) < self.min_length
         long = (lengths.max(axis=0) > (self.max_length or np.inf)) & ~short
         kept = np.flatnonzero(~(short | long))
-        left_out = texts.left_out | {"rows below min_length": short.sum(), "rows above max_length": long.sum()}
-        return Rows({name: ArrowColumn(each.take(kept), each.stated) for name, each in columns.items()}, left_out)
+        texts.notes.left_out.update({"rows below min_length": short.sum(), "rows above max_length": long.sum()})
+        return Rows({name: ArrowColumn(each.take(kept), each.stated) for name, each in columns.items()}, texts.notes)

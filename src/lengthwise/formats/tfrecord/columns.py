@@ -59,6 +59,10 @@ def _find_features(block: Records, ours: bool) -> dict[tuple[int, str], np.ndarr
     if not good.all():
         raise Malformed(~good)
     names = [block.data[start:stop].tobytes().decode(errors="backslashreplace") for _, start, stop in keys[:count]]
+    for name, (_, start, stop) in zip(names, keys):
+        key = block.data[start:stop].tobytes()
+        if not ours and (not name.isprintable() or name.encode() != key):  # It is a message that only parses alike.
+            raise Malformed(np.array([key in block.data[first:last].tobytes() for first, last in block.spans]))
     return dict(zip(zip(keys[:count, 0].tolist(), names), values))
 
 

@@ -109,7 +109,7 @@ class _Parse:
         if isinstance(task, ValueError):
             faults = Faults(self.on_error, "ends of files")
             faults.add(task)
-            return Rows({}, faults.left_out, faults.skipped)
+            return Rows({}, faults)
         (block, own), faults = task, Faults(self.on_error, "records")
         bad, cause = ~framing.intact(block.data, block.spans), "the record's CRC is wrong, so it is damaged."
         while True:
@@ -117,7 +117,7 @@ class _Parse:
                 faults.add(f"{block.where(record)}: {cause}")
             block = block._replace(spans=block.spans[~bad]) if bad.any() else block
             try:
-                return Rows(self._columns(block, own), faults.left_out, faults.skipped)
+                return Rows(self._columns(block, own), faults)
             except Malformed as found:
                 bad = found.args[0]
                 cause = "the record is not an Example or a SequenceExample. raw=True gives its bytes."

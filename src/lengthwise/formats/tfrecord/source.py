@@ -1,16 +1,13 @@
 """Cut a TFRecord file, plain or compressed, into blocks of whole records."""
 
-import gzip
-import zlib
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lengthwise.base import limits
-from lengthwise.formats import files
+from lengthwise.formats import files, kinds
 from lengthwise.formats.tfrecord import framing
 
 _FAULTS = {
@@ -31,41 +28,19 @@ class Records(NamedTuple):
         return f"{self.path}, offset {self.offset + self.spans[record, 0] - framing.HEADER}"
 
 
-class _Zlib:
-    """Reads a ZLIB stream as `gzip.open` reads its own kind."""
-
-    def __init__(self, raw: BinaryIO) -> None:
-        self._raw, self._state = raw, zlib.decompressobj()
-
-    def readinto(self, out: memoryview) -> int:
-        while not self._state.eof:
-            packed = self._state.unconsumed_tail or self._raw.read(1 << 20)
-            if data := self._state.decompress(packed, len(out)):
-                out[: len(data)] = data
-                return len(data)
-            if not packed:
-                raise EOFError("it ends too soon")
-        if self._state.unused_data or self._raw.read(1):
-            raise EOFError("other bytes follow its end")
-        return 0
-
-
-def _unpacker(path: Path) -> files.Unpacker:
+def _codec_of(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(framing.HEADER)
     # A plain file may start with the magic bytes of either kind, so its CRC is asked first.
     verdict = framing.find_records(np.frombuffer(head, np.uint8), 0, limits.RECORD_BYTES, np.empty((1, 2), np.int64))[2]
-    if len(head) < framing.HEADER or verdict == framing.BAD_LENGTH:
-        if head.startswith(b"\x1f\x8b\x08"):
-            return gzip.open
-        if len(head) > 2 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31:
-            return _Zlib
-    return lambda raw: raw
+    is_zlib = len(head) > 2 and head[0] & 0x8F == 8 and not int.from_bytes(head[:2]) % 31
+    is_plain = len(head) == framing.HEADER and verdict != framing.BAD_LENGTH
+    return "gzip" if not is_plain and (is_zlib or head.startswith(b"\x1f\x8b\x08")) else ""  # pyarrow's takes both.
 
 
 def blocks_of(path: Path, chunk: int | None = None) -> Iterator[Records]:
     """Raises where the framing breaks, since nothing after that can be found."""
-    with closing(files.Unpacked(path, _unpacker(path))) as file:
+    with files.unpacked(path, _codec_of(path)) as file:
         data, offset, needed = np.empty(0, np.uint8), 0, 0
         while True:
             # A record's stated length is believed only as far as the data has come.
@@ -84,6 +59,7 @@ def blocks_of(path: Path, chunk: int | None = None) -> Iterator[Records]:
                     yield Records(str(path), offset, data, spans[:count])
             data, offset = data[at:], offset + at
             if verdict != framing.MORE:
-                raise ValueError(f"{path}, offset {offset}: {_FAULTS[verdict]}")
+                is_foreign = not offset and "tfrecord" not in files.suffix(path)
+                raise ValueError((is_foreign and kinds.foreign(path)) or f"{path}, offset {offset}: {_FAULTS[verdict]}")
     if len(held):
         raise ValueError(f"{path}, offset {offset}: the file ends inside a record. Copy it again.")

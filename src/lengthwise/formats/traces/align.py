@@ -18,6 +18,9 @@ _EDGE = 128  # samples of the result that the low-pass filter reaches over
 _COARSE = 3  # samples to a stamp from which the clock is taken to be too coarse for them
 
 
+Stretch = tuple[np.ndarray, np.ndarray | None]  # The (samples, channels) of a row, and their times if it has a clock.
+
+
 class Track(NamedTuple):
     """A stream with rising times and no missing values."""
 
@@ -27,11 +30,29 @@ class Track(NamedTuple):
     pauses: np.ndarray  # the samples that follow one
 
 
+def clocked(stream: Stream, rate: float) -> Stream:
+    return stream._replace(times=np.arange(stream.values.shape[1]) / rate) if stream.times is None else stream
+
+
+def _times_after(origin: int, stream: Stream) -> np.ndarray:
+    assert stream.times is not None
+    return stream.times if stream.origin == origin else stream.times + (stream.origin - origin) / 1e9
+
+
+def nearest(stream: Stream, origin: int, times: np.ndarray) -> np.ndarray:
+    """The sample of a stream that lies nearest to each time. Labels go by this, since no class lies between two."""
+    own = _times_after(origin, stream)
+    order = np.argsort(own, kind="stable")
+    own = own[order]
+    if _is_coarse(own):
+        own = _spread(own)
+    return order[np.searchsorted((own[1:] + own[:-1]) / 2, times)]
+
+
 def tracks_of(streams: list[Stream], max_gap: float | None, left_out: Counter[str]) -> list[Track]:
-    origin, tracks = streams[0].origin, []
+    tracks = []
     for stream in streams:
-        assert stream.times is not None
-        times = stream.times if stream.origin == origin else stream.times + (stream.origin - origin) / 1e9
+        times = _times_after(streams[0].origin, stream)
         if stream.whole:
             tracks.append(_track(stream.path, stream.values, times, max_gap, left_out))
             continue
@@ -79,40 +100,67 @@ def _rising(
     stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
     if len(stamps) == 1:
         raise ValueError(f"{path}: its clock stands still. Pass time=False (--no-clock) to read it without one.")
-    if np.median(counts) < _COARSE:
-        left_out["samples with a repeated stamp, averaged"] += len(times) - len(stamps)
-        return (np.add.reduceat(values, firsts, axis=1, dtype=np.float64) / counts).astype(np.float32), stamps
-    # Spread the samples over their tick. The first and last ticks are seldom full, so they get the usual step.
+    if _is_coarse(times):
+        return values, _spread(times)
+    left_out["samples with a repeated stamp, averaged"] += len(times) - len(stamps)
+    return (np.add.reduceat(values, firsts, axis=1, dtype=np.float64) / counts).astype(np.float32), stamps
+
+
+def _is_coarse(times: np.ndarray) -> bool:
+    """Whether the stamps of a sorted clock mostly have several samples each."""
+    counts = np.diff(np.flatnonzero(np.diff(times, prepend=-np.inf, append=np.inf)))
+    return 1 < len(counts) < len(times) and np.median(counts) >= _COARSE
+
+
+def _spread(times: np.ndarray) -> np.ndarray:
+    """Spread the samples over their tick. The first and last ticks are seldom full, so they get the usual step."""
+    stamps, firsts, counts = np.unique(times, return_index=True, return_counts=True)
     tick = np.median(np.diff(stamps))
     spans = np.minimum(np.diff(stamps, append=np.inf), tick)
     slots = counts.astype(np.float64)
     slots[[0, -1]] = np.maximum(slots[[0, -1]], np.median(counts))
     places = np.arange(len(times)) - np.repeat(firsts, counts) + (times == stamps[0]) * (slots[0] - counts[0])
-    return values, times + places * np.repeat(spans / slots, counts)
+    return times + places * np.repeat(spans / slots, counts)
 
 
 def own_rate(tracks: list[Track]) -> float | None:
-    """That of the fastest track, as a round number if it is near one."""
-    rate = 1 / min(track.step for track in tracks)
-    return float(f"{rate:.2g}" if abs(float(f"{rate:.2g}") - rate) < rate / 100 else f"{rate:.3g}") or None
+    """That of the fastest track. A rate, or a step of whole seconds, is taken to be round if it is nearly so."""
+    step = min(track.step for track in tracks)
+    if step == math.inf:
+        return None
+    if step > 1 and abs(round(step) - step) < step / 100:
+        return 1 / round(step)
+    rounded = float(f"{1 / step:.2g}")
+    return rounded if abs(rounded * step - 1) < 0.01 else float(f"{1 / step:.3g}")
 
 
 def is_near(rate: float, other: float) -> bool:
     return 1 / _SAME_RATE <= rate / other <= _SAME_RATE
 
 
-def as_recorded(tracks: list[Track]) -> list[tuple[np.ndarray, np.ndarray]] | None:
-    """The rows and their times, if all tracks have one clock already."""
-    first = tracks[0]
-    if not all(np.array_equal(track.times, first.times) for track in tracks[1:]):
+def as_recorded(streams: list[Stream], tracks: list[Track], left_out: Counter[str]) -> list[Stretch] | None:
+    """The rows, if all streams have one clock already. Only missing values are interpolated."""
+    clock = tracks[0].times
+    if all(np.array_equal(track.times, clock) for track in tracks[1:]) and all(stream.whole for stream in streams):
+        values = np.concatenate([track.values for track in tracks]).T
+        return list(zip(np.split(values, tracks[0].pauses), np.split(clock, tracks[0].pauses)))
+    clock, *others = (_times_after(streams[0].origin, stream) for stream in streams)
+    clock = np.sort(clock)
+    if not np.diff(clock).all() or not all(np.array_equal(np.sort(other), clock) for other in others):
         return None
-    values = np.concatenate([track.values for track in tracks]).T
-    return list(zip(np.split(values, first.pauses), np.split(first.times, first.pauses)))
+    rows: list[Stretch] = []
+    for start, stop, _ in _shared(tracks):
+        times = clock[clock.searchsorted(start) : clock.searchsorted(stop, "right")]
+        channels = [np.interp(times, track.times, channel) for track in tracks for channel in track.values]
+        rows.append((np.stack(channels, axis=1, dtype=np.float32), times))
+    left_out["samples before, after or in a long gap of a channel"] += len(clock) - sum(len(row) for row, _ in rows)
+    return rows
 
 
-def resampled(path: str, tracks: list[Track], rate: float, left_out: Counter[str]) -> list[np.ndarray]:
+def resampled(path: str, tracks: list[Track], rate: float, left_out: Counter[str]) -> list[Stretch]:
     """One row for each stretch of time in which no track pauses."""
-    rows, unused = [], sum(len(track.times) for track in tracks)
+    rows: list[Stretch] = []
+    unused = sum(len(track.times) for track in tracks)
     channels = sum(len(track.values) for track in tracks)
     for start, stop, parts in _shared(tracks):
         count = int((stop - start) * rate + 1e-3) + 1
@@ -126,7 +174,7 @@ def resampled(path: str, tracks: list[Track], rate: float, left_out: Counter[str
             times, values = track.times[part], track.values[:, part]
             unused -= _resample(times, values, start, stop, rate, track.step, out, first)
             first += len(values)
-        rows.append(out)
+        rows.append((out, start + np.arange(count) / rate))
     if not rows:
         raise ValueError(f"{path}: its sensors share no span of time. Check that they have one clock.")
     left_out["samples outside the span that all sensors share"] += max(unused, 0)

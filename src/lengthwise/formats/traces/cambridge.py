@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.formats import files
-from lengthwise.formats.table.numbers import cells_of
+from lengthwise.formats.table.numbers import cells_of, joined
 from lengthwise.formats.table.table import Table
 from lengthwise.formats.traces.clock import from_numbers
 from lengthwise.formats.traces.stream import Stream
@@ -25,13 +25,14 @@ def from_bytes(path: str) -> list[Stream]:
 
 
 def is_text(table: Table) -> bool:
-    if files.suffix(table.path) != ".dat" or table.names or not table.dialect:
+    if files.suffix(table.path) != ".dat" or table.names or not table.dialect.sample:
         return False
     return all(len(row) == 5 and row[0].isdigit() and row[1] in ("1", "2", "3") for row in table.dialect.sample)
 
 
 def from_table(table: Table) -> list[Stream]:
-    nanos, sensors, *values = cells_of(table, {at: pa.float32() if at > 1 else pa.int64() for at in range(5)})
+    types = {at: pa.float32() if at > 1 else pa.int64() for at in range(5)}
+    nanos, sensors, *values = joined(table.path, list(cells_of(table, types))).values()
     return _streams(str(table.path), nanos, sensors, np.array(values, np.float32))
 
 
@@ -43,5 +44,5 @@ def _streams(path: str, nanos: np.ndarray, sensors: np.ndarray, values: np.ndarr
     for code, sensor in _SENSORS.items():
         if len(rows := np.flatnonzero(sensors == code)):
             names = tuple(f"{sensor}.{axis}" for axis in "xyz")
-            streams.append(Stream(path, names, values.take(rows, axis=1), *from_numbers(nanos[rows], "ns", None, path)))
+            streams.append(Stream(path, names, values.take(rows, axis=1), *from_numbers(nanos[rows], "ns")))
     return streams

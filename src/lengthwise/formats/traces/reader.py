@@ -1,37 +1,47 @@
-"""Read sensor recordings: check the options, settle the classes, and cut the work into tasks."""
+"""Read sensor recordings: check the options, settle the classes and channels, and cut the work into tasks."""
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-from lengthwise.base.aliases import PathLike
+from lengthwise.base.aliases import Foreign, PathLike
 from lengthwise.base.checks import as_list, cores, one_of, whole
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.notes import Notes
 from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
 from lengthwise.formats.engines import Engine
 from lengthwise.formats.faults import Faults, OnError
+from lengthwise.formats.objects.arrow import is_path
 from lengthwise.formats.paths import Pattern
 from lengthwise.formats.runner import Run, run
-from lengthwise.formats.table.dialect import plain
-from lengthwise.formats.table.table import NameOrPosition, TableOptions
+from lengthwise.formats.table.dialect import TableOptions
+from lengthwise.formats.table.table import NameOrPosition
 from lengthwise.formats.traces import clock, uea
+from lengthwise.formats.traces.groups import Grouper
 from lengthwise.formats.traces.recordings import Recording, recordings_in
-from lengthwise.formats.traces.rows import ReadRecordings, RecordingsTask
+from lengthwise.formats.traces.rows import RowMaker
 from lengthwise.formats.traces.tables import TableReader
+from lengthwise.formats.traces.takes import Recordings, in_tasks
 from lengthwise.formats.vocabs import GivenLabels, label_ids, labels_of
-
-_TASK_BYTES = 1 << 20
 
 
 def read_traces(
-    path: files.Paths,
+    path: files.Paths | Foreign,
     rate: float | None = None,
     *,
+    group: NameOrPosition | Sequence[NameOrPosition] | None = None,
+    label: NameOrPosition | Path | Literal[False] | None = None,
+    series: Literal["rows", "columns"] | None = None,
     pattern: str | None = None,
     vocab: GivenLabels | None = None,
     one_hot: bool = False,
-    channels: Sequence[str] | None = None,
+    channels: Sequence[NameOrPosition] | None = None,
     time: NameOrPosition | Literal[False] | None = None,
     time_unit: str | None = None,
     time_format: str | None = None,
@@ -43,6 +53,7 @@ def read_traces(
     delimiter: str | None = None,
     header: bool | None = None,
     quoted: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     shard_bytes: int | None = None,
@@ -50,52 +61,74 @@ def read_traces(
     workers: int | None = None,
     progress: bool = False,
 ) -> Dataset:
-    """Read recordings into `signal` (T, channels) float32 at `rate` Hz, `label` and `file`.
+    """Read files, a data frame or an array into `signal` (T, channels) float32 at `rate` Hz, `label` and `file`.
 
-    The label is the folder's name, or a field of `pattern`, as in "{subject}-{label}-*". Channels are sorted
-    by name unless `channels` lists them. `time` names the clock column, or is False for none; tables without
-    one are at `source_rate`. A pause of over `max_gap` seconds ends a row.
+    A file is one recording, unless `group` names the columns that tell its recordings apart, or `series="rows"` says
+    that each line is one. `label` names a column with the class of each sample, or of each such line. Without it, the
+    label is the folder's name, or a field of `pattern`, as in "{subject}-{label}-*"; with False, there is none.
+    Channels are sorted by name unless `channels` lists them. `time` names the clock column, or is False for none;
+    tables without one are at `source_rate`. A pause of over `max_gap` seconds ends a row.
     """
     for name, value in {"rate": rate, "source_rate": source_rate, "max_gap": max_gap}.items():
         if value is not None and not value > 0:
             raise ValueError(f"{name} must be above 0, got {value!r}")
     one_of("time_unit", time_unit, (*clock.NANOS, None))
-    faults, roots = Faults(on_error, "recordings"), files.given(path)
-    recordings = recordings_in(roots, Pattern(pattern) if pattern else None, faults)
-    wanted, tasks = tuple(as_list(channels)), _tasks(recordings, faults)
-    spare = whole("workers", workers or cores()) // len(tasks)  # A corpus may be one long recording.
-    table_options = TableOptions(encoding, delimiter, header, quoted)
-    tables = TableReader(time, time_unit, time_format, rate, tuple(map(plain, wanted)), table_options, spare)
-    classes = _classes(recordings, vocab, encoding)
-    read = ReadRecordings(
-        tables, wanted, bool(wanted), rate, source_rate, max_gap, keep_time, classes, one_hot, on_error
+    one_of("series", series, ("rows", "columns", None))
+    if series == "rows" and (group is not None or channels):
+        raise ValueError("With series='rows' each line is a recording, so there is no `group` and no `channels`.")
+    if one_hot and vocab is None and label is not None:
+        raise ValueError("With `label`, the classes are not known in advance, so `one_hot` needs them in `vocab`.")
+    faults = Faults(on_error, "recordings")
+    if is_path(path):
+        roots = files.given(path)
+        source = files.named(roots)
+        recordings = recordings_in(
+            roots, Pattern(pattern) if pattern else None, label is None, series == "rows", faults
+        )
+    else:
+        source, recordings = "The table", [Recording("", {}, [("", path)])]
+    if not recordings:
+        raise ValueError(f"{source} gives no rows. {''.join(faults.skipped[:1])}".strip())
+    shares = in_tasks(recordings)
+    threads = whole("workers", workers or cores()) // (len(shares) if group is None else 1)  # One file may be long.
+    options = TableOptions(encoding, delimiter, header, quoted, decimal)
+    tables = TableReader(
+        time, time_unit, time_format, rate, (), label, tuple(as_list(group)), series is not None, options, threads
     )
+    wanted = _channel_names(tables, recordings[0], as_list(channels))
+    tables = replace(tables, channels=wanted)
+    classes = _classes(recordings, vocab, encoding) if label is None else labels_of(vocab)
+    maker = RowMaker(
+        wanted, bool(wanted), rate, rate is not None, source_rate, max_gap, keep_time, classes, one_hot, on_error
+    )
+    running = Run(out, overwrite, shard_bytes, engine, workers, progress)
+    if group is not None:
+        with nullcontext() if out is None else TemporaryDirectory() as folder:
+            groups = Grouper(tables, Path(folder) if folder else None, faults).tasks(recordings)
+            first = next(groups)
+            return run(maker.settled(first), chain([first], groups), source, running)
+    tasks = [Recordings(tables, series == "rows", some, small, Notes()) for some, small in shares]
+    tasks[0].notes.update(faults)
     if engine == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
-        workers = workers or 1  # Tiny files are mostly Python, for which threads only queue.
-    options = Run(out, overwrite, shard_bytes, engine, workers, progress)
-    return run(read.settled(recordings), tasks, files.named(roots), options)
+        running = running._replace(workers=workers or 1)  # Tiny files are mostly Python, for which threads only queue.
+    usual = Counter(len(each.parts) for each in recordings).most_common(1)[0][0]
+    maker = maker.settled(replace(tasks[0], recordings=[each for each in recordings if len(each.parts) == usual]))
+    return run(maker, tasks, source, running)
+
+
+def _channel_names(tables: TableReader, first: Recording, channels: list[NameOrPosition]) -> tuple[str, ...]:
+    if all(isinstance(each, str) for each in channels):
+        return tuple(map(str, channels))
+    table = tables.open(first.parts[0][1])
+    return tuple(table.names[table.find(each)] if table.names else str(each) for each in channels)
 
 
 def _classes(recordings: list[Recording], vocab: GivenLabels | None, encoding: str) -> Vocab | None:
     found: dict[str, str] = {}
     for recording in recordings:
-        path = recording.parts[0][1]
+        path = recording.where
         if files.suffix(path) == ".ts":
             found |= dict.fromkeys(uea.header_of(path, encoding).get("classlabel", [])[1:], path)
         elif "label" in recording.fields:
             found[recording.fields["label"]] = path
     return label_ids(list(found), labels_of(vocab), list(found.values()).__getitem__)[1] if found else None
-
-
-def _tasks(recordings: list[Recording], faults: Faults) -> list[RecordingsTask]:
-    tasks, total = [RecordingsTask([], [], faults.left_out, faults.skipped)], 0
-    for recording in recordings:
-        if total >= _TASK_BYTES:
-            tasks.append(RecordingsTask([], [], Counter(), []))
-            total = 0
-        tasks[-1].recordings.append(recording)
-        for path, size, _ in filter(None, (files.stamp(path) for _, path in recording.parts)):
-            total += size
-            if size < _TASK_BYTES // 4 and files.suffix(path) not in (".ts", ".out"):
-                tasks[-1].small.append(path)
-    return tasks

@@ -31,7 +31,9 @@ def is_set(header: dict[str, list[str]], tag: str) -> bool:
     return "".join(header.get(tag, [])[:1]).lower() == "true"
 
 
-def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tuple[np.ndarray, dict[str, object], str]]:
+def series_of(
+    path: str, encoding: str, left_out: Counter[str]
+) -> Iterator[tuple[np.ndarray, dict[str, str | float], str]]:
     """The (channels, T) values of each line, its label or target, and where it stands."""
     header = header_of(path, encoding)
     if is_set(header, "timestamps"):
@@ -49,8 +51,8 @@ def series_of(path: str, encoding: str, left_out: Counter[str]) -> Iterator[tupl
             series = values[start : start + sum(sizes)].reshape(len(sizes), -1)
             start += series.size
             value = _numbers([last], [where])[0] if field == "target" else last.decode()
-            fields: dict[str, object] = {field: value} if field else {}
-            yield _bridged(series, where, left_out), fields, where
+            fields: dict[str, str | float] = {field: value} if field else {}
+            yield bridged(series, where, left_out), fields, where
 
 
 def _numbers(texts: list[bytes], places: list[str]) -> np.ndarray:
@@ -67,10 +69,10 @@ def _numbers(texts: list[bytes], places: list[str]) -> np.ndarray:
         raise ValueError(f"{places[0]}: {error}. Fix or remove the line.") from None
 
 
-def _bridged(values: np.ndarray, where: str, left_out: Counter[str]) -> np.ndarray:
+def bridged(values: np.ndarray, where: str, left_out: Counter[str]) -> np.ndarray:
     """Missing values inside a series are interpolated; those at its end are the archive's padding."""
     known = np.isfinite(values)
-    if known.all():
+    if known.all() and known.size:
         return values
     if not known.any(axis=1).all():
         raise ValueError(f"{where}: a channel has no values. Remove the line.")

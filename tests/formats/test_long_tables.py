@@ -1,0 +1,124 @@
+"""Time series as people have them: long tables, frames, arrays, and one series a line."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import command, need, texts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lengthwise as lw
+from lengthwise.formats.traces import spill
+
+
+def labels(dataset, row):
+    return [dataset.vocab("label").tokens[id] for id in dataset[row]["label"]]
+
+
+@given(lines=st.lists(st.tuples(st.sampled_from("abcde"), st.sampled_from(["sit", "run"])), min_size=1, max_size=60))
+def test_interleaved_groups(tmp_path_factory, lines):
+    folder = tmp_path_factory.mktemp("long")
+    rows = [f"{who},{at + 0.5},{what}\n" for at, (who, what) in enumerate(lines)]
+    for name, some in ("1.csv", rows[:20]), ("2.csv", rows[20:]):
+        if some:
+            (folder / name).write_text("who,x,what\n" + "".join(some))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spill, "_RUN_BYTES", 64)
+        patch.setattr(spill, "_BATCH_LINES", 3)
+        dataset = lw.read_traces(folder, group="who", label="what", out=tmp_path_factory.mktemp("out") / "store")
+    assert [row["who"] for row in dataset] == list(dict.fromkeys(who for who, _ in lines))
+    for number, row in enumerate(dataset):
+        own = [at for at, (who, _) in enumerate(lines) if who == row["who"]]
+        assert row["signal"][:, 0].tolist() == [at + 0.5 for at in own]
+        assert labels(dataset, number) == [lines[at][1] for at in own]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "indexed", "polars", "parquet", "csv", "npz"])
+def test_every_kind_of_table_reads_alike(tmp_path, kind):
+    x = np.random.default_rng(0).normal(size=40).astype(np.float32)
+    time = np.datetime64("2024-01-01", "ms") + np.arange(40) // 2 * 50
+    columns = {"time": time, "subject": np.arange(40) % 2, "activity": np.repeat(["sit", "run"], 20), "x": x}
+    source = tmp_path / f"a.{kind}"
+    if kind == "npz":
+        np.savez(source, **columns)
+    elif kind == "parquet":
+        pq.write_table(pa.table(columns), source)
+    elif kind == "csv":
+        need("pandas").DataFrame(columns).to_csv(source)
+    elif kind == "indexed":
+        source = need("pandas").DataFrame(columns).set_index("time")
+    else:
+        source = need(kind).DataFrame(columns)
+    dataset = lw.read_traces(source, group="subject", label="activity")
+    assert (dataset.field("signal").rate, [row["subject"] for row in dataset]) == (20, [0, 1])
+    assert np.array_equal(dataset[1]["signal"], x[1::2, None])
+    assert labels(dataset, 1) == ["sit"] * 10 + ["run"] * 10
+
+
+def test_arrays(tmp_path):
+    values = np.random.default_rng(0).normal(size=(4, 50, 3)).astype(np.float32)
+    np.save(tmp_path / "one.npy", values[0])
+    assert np.array_equal(lw.read_traces(tmp_path / "one.npy")[0]["signal"], values[0])
+    np.savez(tmp_path / "many.npz", X=values, y=[1, 2, 1, 2])
+    dataset = lw.read_traces(tmp_path / "many.npz", label="y", time=1)
+    assert np.array_equal([row["signal"] for row in dataset], values)
+    assert texts(dataset, "label") == list("1212")
+    np.save(tmp_path / "code.npy", np.array([print], object))
+    with pytest.raises(ValueError, match="cannot be read as arrays"):
+        lw.read_traces(tmp_path / "code.npy")
+
+
+def test_the_command_groups_and_labels(write, tmp_path):
+    path = write("a.txt", "".join(f"{at % 2},{'AB'[at // 10]},{np.sin(at)};\n" for at in range(20)))
+    command("prepare", "traces", path, tmp_path / "store", "--group", "0", "--label", "1", "--rate", "20")
+    assert labels(lw.load(tmp_path / "store"), 1) == list("AAAAABBBBB")
+
+
+def test_real_activities(data):
+    pandas = need("pandas")
+    folder = data / "wisdm-watch"
+    with pytest.raises(ValueError, match="label=.*group="):
+        lw.read_traces(folder, rate=20)
+    frame = pandas.concat(pandas.read_csv(path, header=None) for path in sorted(folder.glob("*.txt")))
+    frame[4] = frame[4].str.rstrip(";").astype(float)
+    dataset = lw.read_traces(folder, rate=20, group=0, label=1)
+    for number, (subject, own) in zip(range(len(dataset)), frame.groupby(0, sort=False), strict=True):
+        assert dataset[number]["group"] == subject
+        assert np.array_equal(dataset[number]["signal"], own[[2, 3, 4]].to_numpy(np.float32))
+        assert labels(dataset, number) == own[1].tolist()
+
+
+def test_real_series(data):
+    path = data / "ucr/GunPoint_TEST.tsv"
+    with pytest.raises(ValueError, match="series='rows'"):
+        lw.read_traces(path)
+    frame = need("pandas").read_csv(path, sep="\t", header=None)
+    dataset = lw.read_traces(path, series="rows", label=0)
+    assert np.array_equal([row["signal"][:, 0] for row in dataset], frame.iloc[:, 1:].to_numpy(np.float32))
+    assert texts(dataset, "label") == frame[0].astype(str).tolist()
+
+
+def test_real_hourly_readings_keep_their_values_around_a_gap(data, tmp_path):
+    (path,) = (data / "ett").glob("*.csv")
+    frame = need("pandas").read_csv(path)
+    whole = lw.read_traces(path)
+    expected = frame[whole.settings("signal")["channels"]].to_numpy(np.float32)
+    assert np.array_equal(whole[0]["signal"], expected)
+    assert expected.shape == (17420, 7)
+    frame.loc[5000, "OT"] = np.nan
+    frame.to_csv(tmp_path / "gap.csv", index=False)
+    filled = lw.read_traces(tmp_path / "gap.csv")[0]["signal"]
+    assert np.argwhere(filled != expected).tolist() == [[5000, 6]]
+    assert filled[5000, 6] == pytest.approx(expected[[4999, 5001], 6].mean())
+
+
+def test_real_events(data):
+    path = data / "movielens/ratings.csv"
+    frame = need("pandas").read_csv(path).sort_values("timestamp", kind="stable")
+    expected = dict(list(frame.groupby("userId")))
+    dataset = lw.from_arrow(path).group_by("userId", order="timestamp")
+    assert len(dataset) == len(expected)
+    for row in dataset:
+        for name in frame.columns[1:]:
+            assert row[name].tolist() == expected[row["userId"]][name].tolist()
