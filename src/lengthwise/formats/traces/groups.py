@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lengthwise.base.checks import listed
 from lengthwise.data import arrays
@@ -23,6 +24,7 @@ from lengthwise.formats.traces.stream import Labels, Take
 from lengthwise.formats.traces.tables import TableReader, channel_names
 
 _BLOCK_CHARS = 4 << 20
+_APART = "\0"  # It stands between the values of several group columns, since no text file holds it.
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,31 @@ class _Numbers(dict[object, int]):
         return len(self) - 1
 
 
+class _Known:
+    """The groups that have come so far. One may be written in several ways, such as "3" and "3.0"."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[tuple[str, ...], int] = {}
+        self._spellings = arrays.strings([])
+        self._numbers = np.empty(0, np.int32)
+
+    def add(self, spellings: pa.Array, numbers: np.ndarray) -> None:
+        self._spellings = pa.concat_arrays([self._spellings, spellings])
+        self._numbers = np.concatenate([self._numbers, numbers])
+
+    def numbers_of(self, spellings: pa.Array) -> np.ndarray:
+        """With -1 for those that are new. The block's own are hashed, since they are few however long the file is."""
+        places = pc.index_in(self._spellings, spellings)
+        are_here = arrays.to_numpy(places.is_valid())
+        numbers = np.full(len(spellings), -1, np.int32)
+        numbers[arrays.to_numpy(places)[are_here]] = self._numbers[are_here]
+        return numbers
+
+
 class Grouper:
     def __init__(self, tables: TableReader, folder: Path | None, notes: Notes) -> None:
         self._tables, self._notes, self._sorter = tables, notes, Sorter(folder)
-        self._groups: dict[object, _Numbers] = {}  # Files whose paths give other fields share no group.
+        self._groups: dict[object, _Known] = {}  # Files whose paths give other fields share no group.
         self._described: list[tuple[Recording, tuple[str, ...]]] = []
         self._label_codes = _Numbers()
         self._first: tuple[Table | Sheet, Roles] | None = None
@@ -138,26 +161,22 @@ class Grouper:
         self, recording: Recording, table: Table | Sheet, cells: Cells, roles: Roles, done: int
     ) -> np.ndarray:
         """The number of each line's group. They count up in the order in which groups first come."""
-        columns: list[pa.Array] = [cells[at] for at in roles.groups]
-        codes = np.zeros(len(columns[0]), np.int64)
-        for column in columns:
-            combined = codes * len(column.dictionary) + arrays.to_numpy(column.indices)
-            codes = arrays.to_numpy(arrays.from_numpy(combined).dictionary_encode().indices).astype(np.int64)
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-        values = [column.take(arrays.from_numpy(firsts)).dictionary_decode().to_pylist() for column in columns]
-        known = self._groups.setdefault(tuple(recording.fields.items()), _Numbers())
-        numbers = []
-        for line, spelt in zip(firsts.tolist(), zip(*values)):
-            if spelt not in known:
-                key = tuple(map(class_name, spelt))
-                if not all(key):
-                    raise ValueError(f"{table.where(done + line)}: its group is missing. Fix or remove the row.")
-                if key not in known:
-                    known[key] = len(self._described)
-                    self._described.append((recording, key))
-                known[spelt] = known[key]
-            numbers.append(known[spelt])
-        return np.array(numbers, np.int32)[codes]
+        spellings, codes = _spellings([cells[at] for at in roles.groups])
+        known = self._groups.setdefault(tuple(recording.fields.items()), _Known())
+        numbers = known.numbers_of(spellings)
+        new_lines = np.flatnonzero((numbers < 0)[codes]) if (numbers < 0).any() else codes[:0]
+        first_lines = np.sort(new_lines[np.unique(codes[new_lines], return_index=True)[1]])
+        new = codes[first_lines]
+        new_spellings = spellings.take(arrays.from_numpy(new))
+        for line, code, spelt in zip(first_lines.tolist(), new.tolist(), new_spellings.to_pylist()):
+            key = tuple(map(class_name, spelt.split(_APART)))
+            if not all(key):
+                raise ValueError(f"{table.where(done + line)}: its group is missing. Fix or remove the row.")
+            numbers[code] = known.by_key.setdefault(key, len(self._described))
+            if numbers[code] == len(self._described):
+                self._described.append((recording, key))
+        known.add(new_spellings, numbers[new])
+        return numbers.take(codes)
 
     def _takes(self, table: Table | Sheet) -> list[Take]:
         """Each group column stays, under its name, and holds numbers if all its values are whole ones."""
@@ -174,10 +193,23 @@ class Grouper:
             Take(
                 [],
                 {**recording.fields, "file": recording.name, **dict(zip(names, key))},
-                f"{recording.where}, group {listed(key)}",
+                f"{recording.where}, group {', '.join(map(repr, key))}",
             )
             for (recording, _), key in zip(self._described, zip(*columns))
         ]
+
+
+def _spellings(columns: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
+    """The groups in a block as they are written, and which of those each line has."""
+    codes = arrays.to_numpy(columns[0].indices)
+    if len(columns) == 1:
+        return columns[0].dictionary.cast(pa.large_string()), codes
+    for column in columns[1:]:
+        combined = codes.astype(np.int64) * len(column.dictionary) + arrays.to_numpy(column.indices)
+        codes = arrays.to_numpy(arrays.from_numpy(combined).dictionary_encode().indices)
+    firsts = arrays.from_numpy(np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)))
+    parts = [column.take(firsts).cast(pa.large_string()) for column in columns]
+    return pc.binary_join_element_wise(*parts, arrays.strings([_APART])[0]), codes
 
 
 def _as_arrow(column: np.ndarray | pa.Array) -> pa.Array:
