@@ -130,6 +130,11 @@ def test_group_by(events):
     assert [((row["user"], row["day"]), row["at"].tolist()) for row in grouped] == list(expected.items())
 
 
+def test_numbers_are_never_sorted_as_text():
+    with pytest.raises(ValueError, match="10 sorts before 9"):
+        lw.from_rows({"user": 1, "time": time} for time in ("9", "10")).group_by("user", order="time")
+
+
 def test_tagged_words_become_sentences():
     words = [(1, "Ann", "PER"), (1, "runs", "O"), (2, "Go", "O")]
     rows = [{"sentence": number, "word": word, "tag": tag} for number, word, tag in words]

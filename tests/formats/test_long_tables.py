@@ -69,6 +69,14 @@ def test_arrays(tmp_path):
         lw.read_traces(tmp_path / "code.npy")
 
 
+def test_series_of_other_lengths_under_a_title(write):
+    path = write("a.csv", "Shapes\nRate,100\n\n1,0.5,1.5\n" + "2,0.5,1.5,2.5\n" * 3)
+    dataset = lw.read_traces(path, series="rows", label=0)
+    assert (dataset.lengths().tolist(), dataset.left_out) == ([2, 3, 3, 3], {"lines above the table": 2})
+    with pytest.raises(ValueError, match="line 2: a value is not finite"):
+        lw.read_traces(write("b.csv", "1,0.5,1.5\n2,inf,1.5\n"), series="rows", label=0)
+
+
 def test_the_command_groups_and_labels(write, tmp_path):
     path = write("a.txt", "".join(f"{at % 2},{'AB'[at // 10]},{np.sin(at)};\n" for at in range(20)))
     command("prepare", "traces", path, tmp_path / "store", "--group", "0", "--label", "1", "--rate", "20")

@@ -50,7 +50,12 @@ def _refuse_missing(name: str, column: Column, is_key: bool) -> None:
 def _sortable(name: str, column: Column) -> pa.ChunkedArray:
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} holds {column.type}. `order` needs a number, a time or a text for each row.")
-    return column.arrow()
+    values = column.arrow()
+    if column.type == pa.large_string():
+        numbers = values.filter(pc.match_substring_regex(values, r"^-?\d+(\.\d+)?$"))
+        if len(pc.unique(pc.utf8_length(numbers))) > 1:
+            raise ValueError(f"Column {name!r} holds numbers as text, in which 10 sorts before 9. Make them numbers.")
+    return values
 
 
 def _in_a_row(column: Column, chosen: np.ndarray, offsets: np.ndarray) -> Column:

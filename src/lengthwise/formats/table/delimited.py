@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -165,8 +166,14 @@ class DelimitedBlock:
         return chosen
 
     def _has_spaces_in_quotes(self) -> bool:
-        delimiter = re.escape(self.dialect.delimiter.encode())
-        return bool(re.search(rb'"(?:(?<![^%s\n]")\s|(?<=\s")[%s\n])' % (delimiter, delimiter), self.lines.data))
+        data = np.frombuffer(self.lines.data, np.uint8)
+        quotes = np.flatnonzero(data == ord('"'))
+        # The data ends in a line feed, which so also stands before its first byte.
+        before, after = data[quotes - 1], data[quotes + 1]
+        edges = [ord(self.dialect.delimiter), ord("\n")]
+        opens_on_space = np.isin(before, edges) & (after <= ord(" "))
+        closes_on_space = np.isin(after, edges) & (before <= ord(" "))
+        return bool((opens_on_space | closes_on_space).any())
 
     def labels(self, column: int) -> list[str | None]:
         return [class_name(cell) or None for cell in self.texts([column])[0].to_pylist()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +10,10 @@ import pyarrow as pa
 
 from lengthwise.base.checks import listed
 from lengthwise.data import arrays
+from lengthwise.data.notes import Notes
 from lengthwise.formats.faults import Ambiguous, Faults
 from lengthwise.formats.lines import numbered_lines
-from lengthwise.formats.table.dialect import class_name, split
+from lengthwise.formats.table.dialect import class_name, is_number, split
 from lengthwise.formats.table.numbers import CODED, joined, numbers_of
 from lengthwise.formats.table.table import NameOrPosition, Table
 from lengthwise.formats.traces.sheets import Sheet, Source, arrays_in, name_of
@@ -45,7 +45,7 @@ def series_in(source: Source, tables: TableReader, faults: Faults) -> list[Serie
     else:
         table = tables.open(source)
         at = None if column is None else table.find(column)
-        found = list(_of_lines(table, at, tables) if isinstance(table, Table) else _of_sheet(table, at))
+        found = list(_of_lines(table, at, tables, faults) if isinstance(table, Table) else _of_sheet(table, at))
         faults.settle(**{name: readings[0] for name, readings in table.notes.settled.items()})
         if label is None:
             _refuse_unnamed_classes(name_of(source), found)
@@ -57,16 +57,19 @@ def series_in(source: Source, tables: TableReader, faults: Faults) -> list[Serie
     return [series._replace(label=name) for series, name in zip(found, labels)]
 
 
-def _of_lines(table: Table, label: int | None, tables: TableReader) -> Iterator[Series]:
+def _of_lines(table: Table, label: int | None, tables: TableReader, notes: Notes) -> Iterator[Series]:
     """Lines may differ in length, so they are split here and not as a table."""
     dialect = table.dialect
     lines = numbered_lines(table.path, tables.options.encoding)
-    if dialect.names:
-        lines = dropwhile(lambda each: int(each[0].rpartition(" ")[2]) <= dialect.skip, lines)
     has_index = dialect.names[:1] == ("",)  # pandas writes its row numbers first, under no name.
     for where, line in lines:
         cells = split(line.removesuffix(";") if dialect.terminated else line, dialect.delimiter)
-        if not any(cells):
+        # Without a header, a line above the table is a title only if it is no series, which may just be shorter.
+        is_above = int(where.rpartition(" ")[2]) <= dialect.skip
+        is_title = is_above and not is_number(cells[0]) and sum(map(is_number, cells)) < 2
+        if is_title:
+            notes.left_out["lines above the table"] += not dialect.names
+        if not any(cells) or is_title or (is_above and dialect.names):
             continue
         name = None if label is None else class_name("".join(cells[label : label + 1]))
         cells = [cell for at, cell in enumerate(cells) if at != label and not (has_index and at == 0)]
