@@ -73,7 +73,7 @@ def test_series_of_other_lengths_under_a_title(write):
     path = write("a.csv", "Shapes\nRate,100\n\n1,0.5,1.5\n" + "2,0.5,1.5,2.5\n" * 3)
     dataset = lw.read_traces(path, series="rows", label=0)
     assert (dataset.lengths().tolist(), dataset.left_out) == ([2, 3, 3, 3], {"lines above the table": 2})
-    with pytest.raises(ValueError, match="line 2: a value is not finite"):
+    with pytest.raises(ValueError, match=r"line 2: a value is not finite. Fix or remove the line. To [^.]*\.$"):
         lw.read_traces(write("b.csv", "1,0.5,1.5\n2,inf,1.5\n"), series="rows", label=0)
 
 

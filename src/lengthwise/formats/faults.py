@@ -23,6 +23,8 @@ class Faults(Notes):
             raise fault
         if not self._skips:
             kind = FileNotFoundError if isinstance(fault, FileNotFoundError) else ValueError
-            raise kind(f"{fault} To leave out bad {self._what}, pass on_error='skip' (--skip-bad).") from None
+            way_out = f" To leave out bad {self._what}, pass on_error='skip' (--skip-bad)."
+            # The fault of one line comes here again as that of its file.
+            raise kind(str(fault).removesuffix(way_out) + way_out) from None
         self.left_out[f"bad {self._what}"] += 1
         self.skipped.append(str(fault))
