@@ -62,7 +62,7 @@ def count_lines(data: bytes) -> int:
 
 def numbered_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
     """Where each line that is not blank stands, and its stripped text."""
-    for block in line_blocks(path, encoding):
+    for block in line_blocks(path, encoding, BLOCK_CHARS // 16):  # Some callers want only the first lines.
         for at, line in enumerate(block.data.decode().split("\n")):
             if line := line.strip():
                 yield block.where(at), line

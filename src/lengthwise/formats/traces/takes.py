@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Recordings:
         parsed = None if only_start else self.tables.together(self.small)
         for recording in self.recordings:
             try:
-                yield from list(self._takes(recording, faults, parsed))
+                yield from list(islice(self._takes(recording, faults, parsed), 1 if only_start else None))
             except (ValueError, OSError) as error:
                 faults.add(error)
 
