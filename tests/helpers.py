@@ -74,6 +74,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def run_ranks(processes, script, *args):
+    words = ["--nproc-per-node", processes, "--master-addr", "127.0.0.1", "--master-port", free_port(), script, *args]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    words = [sys.executable, "-m", "torch.distributed.run", *map(str, words)]
+    return subprocess.run(words, env=env, capture_output=True, text=True, timeout=400)
+
+
 def private_bytes():
     return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
 

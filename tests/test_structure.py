@@ -15,6 +15,7 @@ MAY_IMPORT = {
     "plan": {"base"},
     "batch": {"base", "data", "plan"},
     "feed": {"base", "data", "plan", "batch"},
+    "hf": {"base", "data", "plan", "batch", "feed"},
     "cli": {"base", "data", "signal", "formats", "plan", "batch", "feed"},
 }
 SHORTHAND = "dataset.py", "lengthwise.formats.tfrecord"  # `Dataset.to_tfrecord` calls the format's writer.

@@ -4,6 +4,7 @@ from lengthwise.batch.forecast import Forecast
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import Key
 from lengthwise.batch.layout import Layout
+from lengthwise.batch.model_inputs import ModelInputs
 from lengthwise.batch.next_token import Context, NextToken
 from lengthwise.batch.packed import Packed
 from lengthwise.batch.padded import Padded
@@ -15,8 +16,10 @@ from lengthwise.data.field import Field
 from lengthwise.data.vocab import Vocab
 from lengthwise.feed.loader import Loader
 from lengthwise.feed.sampler import BatchSampler
+from lengthwise.feed.steps import Step, Steps
 from lengthwise.feed.weights import Balance
 from lengthwise.formats.audio.reader import read_audio
+from lengthwise.formats.chat.reader import read_chat
 from lengthwise.formats.objects.reader import from_arrow, from_rows
 from lengthwise.formats.runner import read_with
 from lengthwise.formats.text.reader import read_text
@@ -43,6 +46,7 @@ __all__ = [
     "Layout",
     "Loader",
     "LogMel",
+    "ModelInputs",
     "Nearby",
     "NextToken",
     "Normalize",
@@ -50,6 +54,8 @@ __all__ = [
     "Padded",
     "Scale",
     "SpecAugment",
+    "Step",
+    "Steps",
     "TimeWarp",
     "Transducer",
     "Vocab",
@@ -60,6 +66,7 @@ __all__ = [
     "from_rows",
     "load",
     "read_audio",
+    "read_chat",
     "read_text",
     "read_tfrecord",
     "read_traces",

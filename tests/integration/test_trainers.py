@@ -1,12 +1,9 @@
 import json
-import os
-import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from helpers import contents, free_port, linux_only, need
+from helpers import contents, linux_only, need, run_ranks
 
 import lengthwise as lw
 
@@ -16,25 +13,7 @@ EVERY_ROW = list(range(200))
 
 
 def torchrun(processes, job, folder):
-    words = [
-        "--nproc-per-node",
-        processes,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        free_port(),
-        ranks.__file__,
-        job,
-        folder,
-    ]
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *map(str, words)],
-        env=env,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    return run_ranks(processes, ranks.__file__, job, folder)
 
 
 def logged(folder: Path):

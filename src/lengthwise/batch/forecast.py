@@ -47,5 +47,6 @@ class Forecast(Layout):
             refuse_short(dataset, lengths, size, "drop_short=True to leave them out")
         gather = Gather(dataset, [past, future], targets=future, parts=EvenParts(counts, self.step, first=first))
         gather.floats = floats
+        gather.takes_filler = False
         gather.left_out = left_over(counts, (lengths - (counts - 1) * self.step - size) * (counts > 0))
         return gather

@@ -12,9 +12,11 @@ from lengthwise.batch.key import BatchShape, Key, column_key
 from lengthwise.batch.parts import Parts
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.vocab import IGNORE
 from lengthwise.plan.spec import Items
 
 FillBatch = Callable[[np.ndarray, np.ndarray | None], Batch]
+ROW_NUMBER = "row_number"  # `keep` takes this name, though no column has it.
 
 
 class Gather:
@@ -29,6 +31,7 @@ class Gather:
     left_out: Mapping[str, int] = {}
     refuses: Mapping[str, str] = {}  # Loader options, each with the reason.
     longest_first = False
+    takes_filler = True  # A row of length 0 adds nothing to the loss.
     max_lattice: int | None = None
     order_version = 1  # It is 2 where the items differ from those that version 1 of the planner got.
 
@@ -49,6 +52,7 @@ class Gather:
         self._planned_by = planned_by or [key for key in keys if key.is_padded]
         self._listed: list[tuple[str, Column]] = []
         self._names: set[str] = set()
+        self._numbers_rows = False
         for key in keys:
             self._reserve(key.name, key.lengths)
 
@@ -60,6 +64,9 @@ class Gather:
 
     def keep(self, name: str) -> None:
         """Add a column of each item's row, under its own name. One that holds no numbers becomes a list."""
+        if name == ROW_NUMBER and name not in self.dataset.by_name:
+            self._numbers_rows = True
+            return
         column = self.dataset.column(name)
         if (name, column) in self._listed or any(
             key.name == name and key.column is column for key in self.keys + self.kept
@@ -111,6 +118,9 @@ class Gather:
         runs = groupby(self.keys, lambda key: key.column)
         columns = [(column.fetch, [key.filler(shape, parts is not None) for key in keys]) for column, keys in runs]
         kept = [(key.column.fetch, key.filler(shape, False)) for key in self.kept]
+        classes = [key for key in self.keys + self.kept if key.column.field.kind == "class" and key.column.holds_ids]
+        ignored = [key.name for key in classes if shape.ignores_filler and shape.rows]
+        numbers_rows = self._numbers_rows
 
         def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:
             rows, starts = (items, None) if parts is None else parts.find(items, shape.seed)
@@ -123,6 +133,10 @@ class Gather:
                 fill_key(batch, rows, fetch(rows), None)
             for name, column in listed:
                 batch[name] = column.take(rows).to_pylist() + [""] * (shape.rows - len(rows))
+            for name in ignored:
+                batch[name][len(rows) :] = IGNORE
+            if numbers_rows:
+                batch[ROW_NUMBER] = np.append(rows, np.full(max(shape.rows - len(rows), 0), -1))
             return batch
 
         return fill

@@ -34,6 +34,7 @@ class BatchShape:
     multiple: int = 1
     least_values: int = 0  # An array of fewer values comes from NumPy, and not from `empty`.
     seed: int | None = None  # It is new each epoch.
+    ignores_filler: bool = False  # The class of a filler row is -100, and not 0.
 
 
 @dataclass(eq=False)
@@ -158,18 +159,21 @@ class Key:
 def column_key(name: str, column: Column, floats: np.dtype | None) -> Key:
     """A column under its own name, with `<name>_lengths` if it is a sequence."""
     dtype = floats if column.dtype.kind == "f" else None
-    masks = [_OwnSteps(column)] if column.field.context and column.field.kind == "tags" and column.holds_ids else []
+    masks = []
+    if column.field.context and column.field.kind == "tags" and column.holds_ids:
+        masks = [Constant(np.minimum(column.lengths, column.field.context), 0)]  # After its end, a mask counts as 1.
     return Key(name, column, dtype=dtype, masks=masks, lengths=f"{name}_lengths" if column.is_sequence else None)
 
 
-class _OwnSteps(Column):
-    """A mask that is 0 on a column's context. All its rows are the start of one array."""
+class Constant(Column):
+    """Rows of these lengths that hold one small number. All are the start of one array."""
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, lengths: np.ndarray, value: int) -> None:
         super().__init__(pa.large_list(pa.uint8()), Field("mask"))
-        self.lengths = np.minimum(column.lengths, column.field.context).astype(np.int64)
-        self._zeros = np.zeros(self.lengths.max(initial=0), np.uint8)
+        self.lengths = lengths
+        self._values = np.full(lengths.max(initial=0), value, np.uint8)
+        self._address = self._values.ctypes.data
 
     def fetch(self, rows: np.ndarray) -> Values:
-        """The rows end with the context, since a mask is padded with 1."""
-        return np.full(len(rows), self._zeros.ctypes.data), self.lengths[rows], len(self._zeros), self
+        lengths = self.lengths[rows].astype(np.int64)
+        return np.full(len(rows), self._address), lengths, int(lengths.max(initial=0)), self

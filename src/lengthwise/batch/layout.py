@@ -13,6 +13,8 @@ from lengthwise.batch.key import Key
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 
+_SAMPLED_ROWS = 16
+
 
 class Layout(ABC):
     """A frozen description of a batch. Its `repr` goes into a loader's state."""
@@ -43,6 +45,16 @@ def token_column(dataset: Dataset, name: str) -> Column:
                 "Tokenize with padding=False."
             )
     return column
+
+
+def has_special_tokens(column: Column) -> bool:
+    """Whether rows hold the tokens that their tokenizer puts around a text. A store of version 1 does not say."""
+    vocab = column.field.vocab
+    if vocab is None or not any(vocab.ends):
+        return False
+    before, after = vocab.ends
+    rows = (column[row].tolist() for row in range(0, len(column), len(column) // _SAMPLED_ROWS + 1))
+    return all(ids[: len(before)] == before and ids[len(ids) - len(after) :] == after for ids in rows)
 
 
 def special_id(column: Column, role: Literal["bos", "eos"], given: int | None) -> int:

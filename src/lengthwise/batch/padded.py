@@ -8,12 +8,10 @@ from numpy.typing import DTypeLike
 from lengthwise.base.checks import listed
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import Key, column_key
-from lengthwise.batch.layout import Layout, float_type
+from lengthwise.batch.layout import Layout, float_type, has_special_tokens
 from lengthwise.batch.targets import named_key
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-
-_SAMPLED_ROWS = 16
 
 
 @dataclass(frozen=True, init=False)
@@ -62,20 +60,12 @@ class _Rows(Gather):
         self.order_version = 2 if self._texts else 1
 
     def _is_bare(self, key: Key) -> bool:
-        return self._adds_tokens and _lacks_special_tokens(key.column)
+        field = key.column.field
+        has_ends = field.bare and field.vocab is not None and any(field.vocab.ends)
+        return self._adds_tokens and has_ends and not has_special_tokens(key.column)
 
     def keep_key(self, key: Key) -> None:
         super().keep_key(_with_special_tokens(key, [key.column] if self._is_bare(key) else self._texts))
-
-
-def _lacks_special_tokens(column: Column) -> bool:
-    """A store of format version 1 does not say whether its rows have them already, so some rows are looked at."""
-    field = column.field
-    if not field.bare or field.vocab is None or not any(field.vocab.ends):
-        return False
-    before, after = field.vocab.ends
-    rows = (column[row].tolist() for row in range(0, len(column), len(column) // _SAMPLED_ROWS + 1))
-    return not all(ids[: len(before)] == before and ids[len(ids) - len(after) :] == after for ids in rows)
 
 
 def _with_special_tokens(key: Key, texts: list[Column]) -> Key:

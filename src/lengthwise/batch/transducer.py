@@ -69,6 +69,7 @@ class Transducer(Layout):
 
 class _Lattices(Gather):
     longest_first = True  # As pack_padded_sequence takes them.
+    takes_filler = False
     refuses = dict.fromkeys(("max_shapes", "pad_to_multiple"), "the RNN-T loss needs exact widths and no empty rows")
 
     @cached_property

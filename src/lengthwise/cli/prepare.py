@@ -11,6 +11,7 @@ from lengthwise.cli import shared as s
 from lengthwise.cli.describe import summary
 from lengthwise.data.dataset import Dataset, load
 from lengthwise.formats.audio.reader import read_audio
+from lengthwise.formats.chat.reader import read_chat
 from lengthwise.formats.text.reader import read_text
 from lengthwise.formats.tfrecord.reader import read_tfrecord
 from lengthwise.formats.traces.reader import read_traces
@@ -63,6 +64,27 @@ def text(
     options["label"] = s.name_or_position(label)
     options["separator"] = separator and separator.replace("\\n", "\n")
     _prepare(read_text, options)
+
+
+@prepare.command()
+def chat(
+    context: Context,
+    source: s.Source,
+    out: s.Out,
+    tokenizer: Annotated[str, Option(help="The name or folder of a model that has a chat template.")],
+    role: Annotated[list[str] | None, Option(help="What a role stands for, as in customer=user. Repeatable.")] = None,
+    max_length: Annotated[int | None, Option(help="Leave out, and count, chats with more tokens.")] = None,
+    encoding: s.Encoding = "utf-8",
+    delimiter: s.Delimiter = None,
+    skip_bad: s.SkipBad = False,
+    overwrite: s.Overwrite = False,
+    engine: s.Engine = "threads",
+    workers: s.Workers = None,
+) -> None:
+    """Conversations, instructions or preference pairs, through a model's chat template."""
+    options = dict(context.params)
+    options["roles"] = s.pairs("--role", options.pop("role"), "customer=user")
+    _prepare(read_chat, options)
 
 
 @prepare.command()

@@ -1,8 +1,21 @@
 """A Hugging Face tokenizer, with the same few calls before and after version 1.0 of `tokenizers`."""
 
+import json
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 from lengthwise.base.checks import optional
+
+
+class PairForm(NamedTuple):
+    """The special tokens around two texts, and the token types of: before, the first, between, the second, after."""
+
+    before: list[int]
+    between: list[int]
+    after: list[int]
+    types: list[list[int]]
 
 
 class Subwords:
@@ -21,6 +34,7 @@ class Subwords:
             tokenizer = tokenizer.compile()
             self._encode_batch = tokenizer.encode_batch
         self._tokenizer = tokenizer
+        self._json = tokenizer_json
 
     def ids(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
@@ -29,13 +43,37 @@ class Subwords:
         """The ids of each text, without special tokens."""
         return [encoding.ids for encoding in self._encode_batch(texts, add_special_tokens=False)]
 
+    def encode_words(self, words: list[str]) -> list[list[int]]:
+        """The ids of each word as it is in running text, where a byte-level tokenizer sees a space before it."""
+        return self.encode([f" {word}" if word and self._is_byte_level else word for word in words])
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return '"ByteLevel"' in json.dumps(json.loads(self._json).get("pre_tokenizer"))
+
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
 
     def ends(self, tokens: Iterable[object]) -> tuple[list[int], list[int]]:
         """The special tokens before and after a text, as the encoding of one word among `tokens` shows them."""
-        word = next((token for token in map(str, tokens) if token.isalpha()), "a")
-        bare = self.encode([word])[0]
+        word, bare = self._a_word(tokens)
         whole = self._encode_batch([word], add_special_tokens=True)[0].ids
-        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
+        start = _find(whole, bare, 0)
         return whole[:start], whole[start + len(bare) :]
+
+    def pair_form(self, tokens: Iterable[object]) -> PairForm:
+        word, bare = self._a_word(tokens)
+        whole = self._encode_batch([(word, word)], add_special_tokens=True)[0]
+        first = _find(whole.ids, bare, 0)
+        second = _find(whole.ids, bare, first + len(bare))
+        parts = list(pairwise([0, first, first + len(bare), second, second + len(bare), len(whole.ids)]))
+        before, _, between, _, after = (whole.ids[start:stop] for start, stop in parts)
+        return PairForm(before, between, after, [whole.type_ids[start:stop] for start, stop in parts])
+
+    def _a_word(self, tokens: Iterable[object]) -> tuple[str, list[int]]:
+        word = next((token for token in map(str, tokens) if token.isalpha()), "a")
+        return word, self.encode([word])[0]
+
+
+def _find(ids: list[int], part: list[int], start: int) -> int:
+    return next(at for at in range(start, len(ids) + 1) if ids[at : at + len(part)] == part)

@@ -47,6 +47,7 @@ class Vocab:
     tokenizer_json: str | None = None
     saved_ends: tuple[list[int], list[int]] | None = None  # With these, `ends` needs no tokenizer.
     split: Callable[[str], Sequence[str]] | None = None  # A user's function is code, so it is never stored.
+    token_types: bool | None = None  # Whether the model takes `token_type_ids`, if its files or its tokenizer say.
 
     def __post_init__(self) -> None:
         one_of("A vocabulary's kind", self.kind, get_args(VocabKind))
@@ -119,6 +120,13 @@ class Vocab:
             return [], []
         return self.saved_ends or self.subwords.ends(self.tokens)
 
+    @cached_property
+    def takes_token_types(self) -> bool:
+        """Failing other word, a model does if its tokenizer closes a pair with a special token of the second type."""
+        if self.token_types is not None or self.kind != "huggingface":
+            return bool(self.token_types)
+        return any(self.subwords.pair_form(self.tokens).types[-1])
+
     def __len__(self) -> int:
         return len(self.entries)
 
@@ -137,7 +145,9 @@ class Vocab:
         return hash(self._rules())
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in (*_RULES, "entries", "tokenizer_json", "saved_ends")}
+        return {
+            name: getattr(self, name) for name in (*_RULES, "entries", "tokenizer_json", "saved_ends", "token_types")
+        }
 
     def encode(self, text: Any) -> Any:
         """The int64 ids of a text (or of a list of tokens), with no BOS or EOS. For a label, its id."""
@@ -210,12 +220,15 @@ class Vocab:
 
     def to_json(self) -> dict[str, Json]:
         rules = {name: getattr(self, name) for name in _RULES}
-        return rules | {"tokens": list(self.tokens), "tokenizer_json": self.tokenizer_json, "ends": self.saved_ends}
+        subwords = {"tokenizer_json": self.tokenizer_json, "ends": self.saved_ends, "token_types": self.token_types}
+        return rules | {"tokens": list(self.tokens)} | subwords
 
     @classmethod
     def from_json(cls, saved: Json) -> "Vocab":
         rules = {name: saved[name] for name in (*_RULES, "tokenizer_json")}
-        return cls(**rules, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"))
+        return cls(
+            **rules, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"), token_types=saved.get("token_types")
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the vocabulary as JSON. Readers take the path as `vocab`."""

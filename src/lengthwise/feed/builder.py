@@ -11,9 +11,11 @@ from lengthwise.base.checks import as_list, brief
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import BatchShape
 from lengthwise.data.field import Field
-from lengthwise.plan.orders import Batches
-from lengthwise.plan.planner import Planner
 from lengthwise.plan.shuffle import key_of
+from lengthwise.plan.spec import Sizing
+
+# It takes the items of a plan, the edges of their packs, the place of those items in the epoch, and a row of the table.
+Build = Callable[[np.ndarray, np.ndarray | None, int, Sequence[int]], Batch]
 
 
 @runtime_checkable
@@ -24,46 +26,55 @@ class FieldAware(Protocol):
 
 
 class BatchBuilder:
-    def __init__(self, gather: Gather, planner: Planner, transform: Transform | Sequence[Transform] | None) -> None:
+    def __init__(
+        self, gather: Gather, seed: int, transform: Transform | Sequence[Transform] | None, may_sort: bool
+    ) -> None:
         self.gather = gather
-        self._planner = planner
+        self._seed = seed
         given = [transform] if callable(transform) else as_list(transform)
         if not all(map(callable, given)):
             raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
         fields = {key.name: key.column.field for key in gather.keys + gather.kept}
         self._transforms = [each.for_keys(fields) if isinstance(each, FieldAware) else each for each in given]
-        self._widths = {width: self._widths_for(width) for width in planner.shapes or ()}
-        is_sorted = gather.longest_first and planner.order != "sequential"
-        self._sorted_by = np.asarray(gather.items.lengths) if is_sorted else None
+        self._widths: dict[int, dict[str, int]] = {}
+        self._sorted_by = np.asarray(gather.items.lengths) if gather.longest_first and may_sort else None
 
-    def _widths_for(self, width: int) -> dict[str, int]:
+    def _widths_for(self, width: int, sizing: Sizing) -> dict[str, int]:
         """Under max_shapes, each key is as wide as it is in any row that fits `width`."""
-        items = self._planner.budgeted
-        fits = slice(None) if items.width else np.asarray(items.lengths) <= width
-        return {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self.gather.padded}
+        if width not in self._widths:
+            items = sizing.budgeted
+            fits = slice(None) if items.width else np.asarray(items.lengths) <= width
+            self._widths[width] = {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self.gather.padded}
+        return self._widths[width]
 
-    def of_epoch(self, epoch: int, batches: Batches, memory: BatchShape) -> Callable[[Sequence[int]], Batch]:
-        """A function from a row of the plan's table to its batch."""
-        planner, (items, _, packs), sorted_by = self._planner, batches, self._sorted_by
-        seed = key_of(planner.seed, epoch, "values")
-        free = replace(memory, multiple=planner.budget.pad_to_multiple or 1, seed=seed)
+    def in_batch_order(self, items: np.ndarray) -> np.ndarray:
+        """The items of one batch, as its rows hold them."""
+        return items if self._sorted_by is None else items[np.argsort(-self._sorted_by[items], kind="stable")]
+
+    def of_epoch(self, epoch: int, sizing: Sizing, memory: BatchShape) -> Build:
+        seed, is_sorted = key_of(self._seed, epoch, "values"), self._sorted_by is not None
+        free = replace(memory, multiple=sizing.budget.pad_to_multiple or 1, seed=seed)
         fill_free = self.gather.filler(free)
         fill_fixed = {
-            width: self.gather.filler(replace(free, rows=rows, widths=self._widths[width]))
-            for width, rows in (planner.shapes or {}).items()
+            width: self.gather.filler(replace(free, rows=rows, widths=self._widths_for(width, sizing)))
+            for width, rows in (sizing.shapes or {}).items()
         }
 
-        def build(row: Sequence[int]) -> Batch:
+        def build(items: np.ndarray, packs: np.ndarray | None, place: int, row: Sequence[int]) -> Batch:
             start, stop, width, _ = row
-            fill = fill_fixed[width] if fill_fixed else fill_free
+            if fill_fixed:
+                fill = fill_fixed[width]
+            elif stop > start:
+                fill = fill_free
+            else:  # One filler row, as wide as a real one, so that the model takes it.
+                widths = {key.name: max(int(key.row_lengths[items[-1]]), 1) for key in self.gather.padded}
+                fill = self.gather.filler(replace(free, rows=1, widths=widths))
             if packs is not None:
                 batch = fill(items[packs[start] : packs[stop]], packs[start : stop + 1])
-            elif sorted_by is None:
-                batch = fill(items[start:stop], None)
             else:
-                batch = fill(items[start:stop][np.argsort(-sorted_by[items[start:stop]], kind="stable")], None)
+                batch = fill(self.in_batch_order(items[start:stop]) if is_sorted else items[start:stop], None)
             # The place in the epoch, unlike the step, is the same for any number of ranks.
-            return self.transformed(batch, [seed, start]) if self._transforms else batch
+            return self.transformed(batch, [seed, place + start]) if self._transforms else batch
 
         return build
 

@@ -43,9 +43,12 @@ class Epochs(ABC):
         settings |= {"weights": checksum(planner.draws.weights), "epoch_size": planner.draws.count}
         return [identity | settings | asdict(planner.budget) for identity in self._identities()]
 
+    def _planned_ranks(self) -> int:
+        return self._ranks()[1]
+
     def __len__(self) -> int:
         """The batches in a whole epoch: the same on every rank and in every epoch."""
-        return self._cursor.steps(self._ranks()[1])
+        return self._cursor.steps(self._planned_ranks())
 
     @property
     def epoch(self) -> int:
@@ -59,7 +62,7 @@ class Epochs(ABC):
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Make the next pass this epoch, less its first `step` batches. A position just set or loaded in it is kept."""
-        self._cursor.set_epoch(epoch, step, self._ranks()[1])
+        self._cursor.set_epoch(epoch, step, self._planned_ranks())
 
     def state_dict(self) -> dict[str, Json]:
         """A few JSON values, the same on all ranks, that count the batches handed over."""

@@ -1,34 +1,27 @@
 """The loader."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
-from typing import Literal
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lengthwise.base.aliases import Batch, Foreign, Json, Names, Transform
-from lengthwise.base.checks import as_list, brief, whole
 from lengthwise.batch.layout import Layout
 from lengthwise.batch.padded import Padded
-from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
-from lengthwise.feed.builder import BatchBuilder
-from lengthwise.feed.epochs import Epochs, checksum
-from lengthwise.feed.outputs import Output, output_for
-from lengthwise.feed.prefetch import Prefetch
-from lengthwise.feed.read_ahead import ReadAhead
+from lengthwise.feed.feed import Feed, Framework
+from lengthwise.feed.outputs import Output
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import Balance, item_weights
 from lengthwise.plan.measures import Report, measure, used
 from lengthwise.plan.orders import START, STOP
 from lengthwise.plan.planner import Planner
-from lengthwise.plan.spec import Budget, Nearby, Order
+from lengthwise.plan.spec import Nearby, Order
 
 
-class Loader(Epochs):
+class Loader(Feed[Batch]):
     """Batches of a dataset, as dicts. Each pass is the next epoch, and holds every item once over all ranks.
 
     `batch_size` alone gives that many rows, shuffled. `max_tokens` caps rows x longest row, and groups rows
@@ -59,48 +52,24 @@ class Loader(Epochs):
         epoch_size: int | None = None,
         keep: Names | None = None,
         transform: Transform | Sequence[Transform] | None = None,
-        output: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
+        output: Framework = "numpy",
         device: str | int | Foreign | None = None,
         threads: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise TypeError(f"Give a lengthwise Dataset, not {brief(dataset)}. `from_rows` and `from_arrow` make one.")
-        if not isinstance(layout, Layout):
-            raise TypeError(f"The layout must be one such as Padded() or NextToken('text'), not {brief(layout)}")
-        self.dataset, self.layout = dataset, layout
-        self._options: dict[str, object] = {"order": order, "seed": seed, "drop_last": drop_last, "keep": keep}
+        limits = {"batch_size": batch_size, "max_tokens": max_tokens, "max_attention": max_attention}
+        limits |= {"pad_to_multiple": pad_to_multiple, "max_shapes": max_shapes}
+        self._options = {"order": order, "seed": seed, "drop_last": drop_last, "keep": keep, **limits}
         self._options |= {"weights": weights, "epoch_size": epoch_size, "transform": transform, "output": output}
         self._options |= {"device": device, "threads": threads, "rank": rank, "world_size": world_size}
-        self._gather = gather = layout.bind(dataset)
-        for name in as_list(keep):
-            gather.keep(name)
-        budget = Budget(
-            batch_size=batch_size,
-            max_tokens=max_tokens,
-            max_attention=max_attention,
-            max_lattice=gather.max_lattice,
-            pad_to_multiple=pad_to_multiple,
-            max_shapes=max_shapes,
-        )
-        for option, reason in gather.refuses.items():
-            if getattr(budget, option) is not None:
-                raise ValueError(f"{type(layout).__name__} cannot take {option}: {reason}.")
+        gather = self._bind(dataset, layout, keep)
+        budget = self._budget(limits)
         planner = Planner(gather.items, budget, order, seed, drop_last, item_weights(weights, gather), epoch_size)
-        self._builder = BatchBuilder(gather, planner, transform)
-        self._output = output_for(output, device)
-        self._prefetch = Prefetch(None if threads is None else whole("threads", threads, 0), self._output.ahead)
-        self._read_ahead = ReadAhead(gather, planner.groups)
+        self._connect(planner, transform, output, device, threads, may_sort=order != "sequential")
         self._targets_per_batch: dict[int, float] = {}  # For each number of ranks, and so is the next.
         self._rows_per_batch: dict[int, float] = {}
         super().__init__(planner, rank, world_size, gather.order_version)
-
-    def __getstate__(self) -> tuple[dict[str, Foreign], dict[str, Json]]:
-        """Addresses, plans and streams stay in one process, so a loader pickles as its options and its state."""
-        budget = asdict(self._planner.budget)
-        del budget["max_lattice"]
-        return {"dataset": self.dataset, "layout": self.layout, **budget, **self._options}, self.state_dict()
 
     def __setstate__(self, saved: tuple[dict[str, Foreign], dict[str, Json]]) -> None:
         options, state = saved
@@ -116,7 +85,8 @@ class Loader(Epochs):
         batches, progress = self._cursor.begin(ranks)
         batches = batches._replace(table=batches.table[:, rank])
         output = output.for_pass()
-        build = self._builder.of_epoch(progress.start.epoch, batches, output.memory)
+        build_any = self._builder.of_epoch(progress.start.epoch, self._planner, output.memory)
+        build = partial(build_any, batches.items, batches.packs, 0)
         send, receive = output.send, output.receive
         make = build if send is None else lambda row: send(build(row))
         with self._read_ahead.rows(batches) as rows, closing(self._prefetch(make, rows)) as made:
@@ -125,15 +95,15 @@ class Loader(Epochs):
                 progress.done += 1
                 yield batch
 
-    def endless(self) -> Iterator[Batch]:
-        """Batches across epochs, for loops that count steps."""
-        while True:
-            yield from self
+    def _batches_of(self, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
+        (items, table, _), shapes = self._cursor.plan(epoch, 1), self._planner.shapes
+        for start, stop, width, _ in table[:, 0].tolist():
+            yield items[start:stop], shapes[width] if shapes else stop - start
 
     def to_tf_dataset(self, select: Callable[[Batch], object] | None = None) -> Foreign:
         """A `tf.data.Dataset`, each pass of which is the next epoch. `select` picks, say, (inputs, labels)."""
         sample = self._cursor.plan(self.epoch, self._ranks()[1])
-        return tf_dataset(lambda: self._pass(Output()), self._builder, sample, len(self), select)
+        return tf_dataset(lambda: self._pass(Output()), self._builder, self._planner, sample, len(self), select)
 
     @property
     def rows_per_batch(self) -> float:
@@ -166,23 +136,7 @@ class Loader(Epochs):
 
     def report(self) -> Report:
         """Padding, budget fill, repeats and more, from the plans of two epochs. No values are read."""
-        left_out = self.dataset.left_out | {reason: int(n) for reason, n in self._gather.left_out.items() if n}
-        return measure(self._planner, self._ranks()[1], [key.row_lengths for key in self._gather.padded], left_out)
-
-    def _identities(self) -> list[dict[str, str]]:
-        columns = list(dict.fromkeys(key.column for key in self._gather.keys))
-        # The start of a few rows tells apart datasets that have the same lengths.
-        some = np.unique(np.linspace(0, len(self.dataset) - 1, 16).astype(np.int64))
-        heads = [_heads(column, some) for column in columns]
-        # A state of version 1 may lack the last column, the labels, which fewer layouts read then.
-        sums = [checksum(*(each.lengths for each in columns[:stop]), *heads[:stop]) for stop in (None, -1)]
-        has_labels = len(columns) > 1 and bool(columns[0].field.targets)
-        found = [{"dataset": f"{len(self.dataset)} rows, {each}", "layout": repr(self.layout)} for each in sums]
-        return found if has_labels else found[:1]
-
-
-def _heads(column: Column, rows: np.ndarray) -> np.ndarray:
-    """The first bytes of some rows."""
-    addresses, lengths, _, _owner = column.fetch(rows)
-    sizes = np.minimum(lengths * column.step_bytes, 64)
-    return np.frombuffer(b"".join(map(ctypes.string_at, addresses.tolist(), sizes.tolist())), np.uint8)
+        ranks = self._ranks()[1]
+        epochs = self._planner.epoch(0, ranks), self._planner.epoch(1, ranks)
+        padded = [key.row_lengths for key in self._gather.padded]
+        return measure(self._planner, epochs[0], epochs, padded, self._left_out)

@@ -9,17 +9,19 @@ from lengthwise.base.checks import optional
 from lengthwise.batch.key import BatchShape
 from lengthwise.feed.builder import BatchBuilder
 from lengthwise.plan.orders import Batches
+from lengthwise.plan.spec import Sizing
 
 
 def tf_dataset(
     passes: Callable[[], Iterator[Batch]],
     builder: BatchBuilder,
+    sizing: Sizing,
     plan: Batches,
     steps: int,
     select: Callable[[Batch], object] | None,
 ) -> Foreign:
     tf = optional("tensorflow")
-    usual = builder.of_epoch(0, plan, BatchShape())(plan.table[0, 0].tolist())
+    usual = builder.of_epoch(0, sizing, BatchShape())(plan.items, plan.packs, 0, plan.table[0, 0].tolist())
     # Transforms may change any shape, so find the axes that vary by making one batch far wider.
     widths = {key.name: 2 * int(key.row_lengths.max()) + 64 for key in builder.gather.padded}
     fill = builder.gather.filler(BatchShape(widths=widths))

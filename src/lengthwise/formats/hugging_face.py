@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ from lengthwise.base.checks import brief, optional
 from lengthwise.data.subwords import Subwords
 from lengthwise.data.vocab import Form, Vocab
 
+_SETTINGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 # Where no file names a special token, one of these is taken: the one that is put around texts, or the only one.
 _USUAL_NAMES = {
     "pad": "<pad> [PAD] <|pad|>",
@@ -50,30 +52,41 @@ def vocab_of(source: PathLike | Serializable | Pretrained, normalize: Form | Non
     pad, bos, eos = (_special_id(role, named, ids, before + after) for role in _USUAL_NAMES)
     # Models that have only an EOS, such as GPT-2, use it for all three.
     pad, bos = (eos if id is None else id for id in (pad, bos))
-    return Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer_json, (before, after))
+    vocab = Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer_json, (before, after))
+    return replace(vocab, token_types=_takes_token_types(named))
+
+
+def _takes_token_types(named: dict[str, Json]) -> bool | None:
+    """DistilBERT, for one, has BERT's tokenizer file and no token types."""
+    if "model_input_names" in named:
+        return "token_type_ids" in named["model_input_names"]
+    lacks_them = "model_type" in named and "type_vocab_size" not in named and named["model_type"] != "xlnet"
+    return False if lacks_them or "distilbert" in str(named.get("tokenizer_class")).lower() else None
 
 
 def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict[str, Json]]:
     """The text of `tokenizer.json`, and settings such as "eos_token"."""
     if isinstance(source, Pretrained):
-        return source.backend_tokenizer.to_str(), source.special_tokens_map  # type: ignore[attr-defined]
+        named = source.special_tokens_map | {"model_input_names": source.model_input_names}  # type: ignore[attr-defined]
+        return source.backend_tokenizer.to_str(), named  # type: ignore[attr-defined]
     if isinstance(source, Serializable):
         return source.to_str(), {}
     path = Path(source)
     if path.exists():
         file = path / "tokenizer.json" if path.is_dir() else path
-        settings = [file.with_name(name) for name in ("special_tokens_map.json", "tokenizer_config.json")]
+        settings = [file.with_name(name) for name in _SETTINGS]
     elif "/" in os.fspath(source) and path.suffix != ".json":
         hub = optional("huggingface_hub", "tokenizers")
         file, settings = Path(hub.hf_hub_download(source, "tokenizer.json")), []
-        for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        for name in _SETTINGS:
             with suppress(hub.utils.EntryNotFoundError):
                 settings.append(Path(hub.hf_hub_download(source, name)))
     else:
         raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
     found = [json.loads(each.read_bytes()) for each in settings if each.exists()]
     # The file is kept as it is, since an older version of the library cannot read what a newer one writes.
-    return file.read_text(encoding="utf-8"), {key: value for each in found for key, value in each.items() if value}
+    named = {key: value for each in found for key, value in each.items() if value not in (None, "")}
+    return file.read_text(encoding="utf-8"), named
 
 
 def _special_id(role: str, named: dict[str, Json], ids: dict[str, int], ends: list[int]) -> int | None:

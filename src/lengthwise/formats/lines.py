@@ -21,9 +21,10 @@ class Lines(NamedTuple):
     path: str
     first: int  # The number of the first line, from 1.
     data: bytes
+    unit: str = "line"  # What each stands for in the file.
 
     def where(self, line: int) -> str:
-        return f"{self.path}, line {self.first + line}"
+        return f"{self.path}, {self.unit} {self.first + line}"
 
 
 def line_blocks(

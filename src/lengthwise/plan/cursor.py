@@ -49,6 +49,7 @@ class Cursor:
         self._progress = Progress(Position(0))  # Only the latest pass has this one, so only that moves the position.
         self._planned: tuple[object, Batches] | None = None
         self._steps: dict[int, int] = {}
+        self.last_start: Position | None = None  # That of the latest pass.
 
     @property
     def position(self) -> Position:
@@ -92,4 +93,5 @@ class Cursor:
         batches = self.plan(position.epoch, ranks, position.earlier)
         left = batches.table[position.step :]
         self._progress = Progress(position, len(left))
+        self.last_start = position
         return batches._replace(table=left), self._progress

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from lengthwise.plan.orders import START, STOP, WIDTH, Batches
-from lengthwise.plan.planner import Planner
 from lengthwise.plan.shuffle import runs_of
+from lengthwise.plan.spec import Sizing
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,20 @@ def _pairs(groups: np.ndarray) -> int:
     return int((sizes * (sizes - 1) // 2).sum())
 
 
-def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: dict[str, int]) -> Report:
-    """`padded` are the lengths of the columns that make up a batch's shape."""
-    items, budget, multiple = planner.items, planner.budget, planner.budget.pad_to_multiple or 1
-    batches = planner.epoch(0, ranks)
+def measure(
+    sizing: Sizing,
+    batches: Batches,
+    epochs: tuple[Batches, Batches],
+    padded: list[np.ndarray],
+    left_out: dict[str, int],
+    step_firsts: np.ndarray | None = None,
+) -> Report:
+    """`epochs` say which items share a gradient in two epochs. `padded` are the lengths that make a batch's shape.
+
+    `step_firsts` are the places in the table at which steps begin, if a step is several batches on each rank.
+    """
+    items, budget, multiple = sizing.items, sizing.budget, sizing.budget.pad_to_multiple or 1
+    ranks = batches.table.shape[1]
     table, chosen = batches.table.reshape(-1, 4), used(batches)
     starts, stops = _spans(batches)
     order = np.argsort(starts)
@@ -78,7 +88,7 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
 
     def widths(lengths: np.ndarray) -> np.ndarray:
         tops = np.empty(len(table), np.int64)
-        tops[order] = np.maximum.reduceat(lengths[chosen], np.cumsum(sizes) - sizes)
+        tops[order] = np.maximum.reduceat(np.append(lengths[chosen], 0), np.cumsum(sizes) - sizes)
         return -(-tops // multiple) * multiple
 
     def real_lengths(lengths: np.ndarray | int | None) -> np.ndarray:
@@ -86,17 +96,18 @@ def measure(planner: Planner, ranks: int, padded: list[np.ndarray], left_out: di
 
     rows = table[:, STOP] - table[:, START]
     first = np.full(len(table), items.width) if items.width else widths(np.asarray(items.lengths))
-    if planner.shapes:
-        rows = np.array([planner.shapes[width] for width in table[:, WIDTH].tolist()])
+    if sizing.shapes:
+        rows = np.array([sizing.shapes[width] for width in table[:, WIDTH].tolist()])
         first = first if items.width else table[:, WIDTH]
     second = np.ones_like(first) if items.second is None else widths(items.second)
     cells = rows * first.astype(np.float64)
     real, real_seconds = real_lengths(items.lengths), real_lengths(items.second)
-    shares = budget.shares(np.ones(len(real)), real_lengths(planner.budgeted.lengths), real_seconds)
-    budgeted = first if planner.budgeted is items or planner.shapes else widths(np.asarray(items.widest))
+    shares = budget.shares(np.ones(len(real)), real_lengths(sizing.budgeted.lengths), real_seconds)
+    budgeted = first if sizing.budgeted is items or sizing.shapes else widths(np.asarray(items.widest))
     work = budget.costs(rows, budgeted, second).reshape(-1, ranks)
-    shapes = [rows, first] if planner.shapes or items.width else [rows, *map(widths, padded)]
-    now, then = _batch_of(batches, items.count), _batch_of(planner.epoch(1, ranks), items.count)
+    work = work if step_firsts is None else np.add.reduceat(work, step_firsts)
+    shapes = [rows, first] if sizing.shapes or items.width else [rows, *map(widths, padded)]
+    now, then = (_batch_of(epoch, items.count) for epoch in epochs)
     both, seen = (now >= 0) & (then >= 0), int((now >= 0).sum())
     return Report(
         batches=len(batches.table),

@@ -40,10 +40,9 @@ class Planner:
         self.items, self.budget, self.drop_last = items, budget, bool(drop_last)
         self.order = Blocks() if order == "blocks" else order
         self.seed = whole("seed", seed, 0)
-        is_widened = budget.by_length and items.widest is not None
-        self.budgeted = replace(items, lengths=items.widest) if items.widest is not None and is_widened else items
-        items = _rounded(self.budgeted, budget.pad_to_multiple or 1)
-        _check_fit(items, budget, weights)
+        self.budgeted = budgeted_items(items, budget)
+        is_widened = self.budgeted is not items
+        items = checked_fit(self.budgeted, budget, weights)
         blocks = BlockSchedule(items, self.order, self.seed) if isinstance(self.order, Blocks) else None
         self.groups = blocks.groups if blocks else 1
         self.draws = self._draws(weights, epoch_size)
@@ -119,6 +118,18 @@ class Planner:
         if self._arranged.by_length and len(table):
             return spread(table, ranks, self.budget, self.groups, key)
         return table
+
+
+def budgeted_items(items: Items, budget: Budget) -> Items:
+    """The items, with the lengths that the budget has to hold."""
+    return replace(items, lengths=items.widest) if items.widest is not None and budget.by_length else items
+
+
+def checked_fit(items: Items, budget: Budget, weights: np.ndarray | None) -> Items:
+    """The items with their lengths rounded up as the budget says, once each is known to fit on its own."""
+    items = _rounded(items, budget.pad_to_multiple or 1)
+    _check_fit(items, budget, weights)
+    return items
 
 
 def _rounded(items: Items, multiple: int) -> Items:

@@ -1,7 +1,7 @@
 """What the planner is told: the items, the limits on a batch, and the order."""
 
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -62,6 +62,15 @@ class Budget:
     def costs(self, rows: np.ndarray, widths: np.ndarray, second_widths: np.ndarray) -> np.ndarray:
         """The work in some batches: their share of the cap that binds most or, with no such cap, their size."""
         return np.max(list(self.shares(rows, widths, second_widths).values()) or [rows * widths], axis=0)
+
+
+class Sizing(Protocol):
+    """How a plan sizes its batches."""
+
+    items: Items
+    budgeted: Items  # The same, with the lengths that the budget has to hold.
+    budget: Budget
+    shapes: dict[int, int] | None  # Under max_shapes, the rows that go with each width.
 
 
 @dataclass(frozen=True)

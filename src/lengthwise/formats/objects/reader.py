@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
 from lengthwise.base.aliases import Foreign, Names, PathLike
@@ -30,6 +31,7 @@ from lengthwise.formats.table.dialect import TableOptions
 from lengthwise.formats.table.table import DELIMITED_SUFFIXES
 from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
 from lengthwise.formats.vocabs import GivenLabels, GivenVocab, Where, label_ids, labels_of
+from lengthwise.formats.words import Words
 
 
 def from_rows(
@@ -133,8 +135,14 @@ class _Read:
             data[name] = array if self.is_conformed else conform(array, name, first)
         fields = _fields_in(table.schema)
         columns: dict[str, Column] = {name: ArrowColumn(array, fields.get(name)) for name, array in data.items()}
-        if self.text:
-            columns |= zip(self.text, self.tokenizer(_texts({name: data[name] for name in self.text}, where), where))
+        texts = _texts({name: data[name] for name in self.text}, where)
+        words = None
+        if texts and self.tokenizer.vocab.kind == "huggingface" and pa.types.is_large_list(texts[0].type):
+            words = [Words.of(each, self.tokenizer.vocab) for each in texts]
+            field = Field("tokens", vocab=self.tokenizer.vocab, bare=True)
+            columns |= {name: ArrowColumn(each.ids, field) for name, each in zip(self.text, words)}
+        elif texts:
+            columns |= zip(self.text, self.tokenizer(texts, where))
         elif not self.tokenizer.grows:
             for name in names.id_columns({name: each for name, each in columns.items() if name not in self.label}):
                 columns[name] = columns[name].with_field(replace(columns[name].stated, vocab=self.tokenizer.vocab))
@@ -142,6 +150,9 @@ class _Read:
         for name in self.label:
             ids, vocab = self._labels(data[name], columns[name].stated.vocab, where)
             columns[name] = ArrowColumn(ids, Field(vocab=vocab))
+        if words:
+            columns |= _aligned_tags(columns, words[0], where)
+            notes.left_out["words that give no token"] += sum(each.without_tokens for each in words)
         return Rows(columns, notes)
 
     def _labels(self, column: pa.Array, own: Vocab | None, where: Where) -> tuple[pa.Array, Vocab]:
@@ -155,6 +166,20 @@ class _Read:
             found = list(map((dict(enumerate(own.tokens)) | {IGNORE: IGNORE}).get, found))
         labels, vocab = label_ids(found, self.label_vocab or own, where)
         return arrays.from_numpy(labels), vocab
+
+
+def _aligned_tags(columns: dict[str, Column], words: Words, where: Where) -> dict[str, Column]:
+    """The columns that have a tag for each word, with one for each subword instead."""
+    aligned: dict[str, Column] = {}
+    counts = np.diff(words.offsets)
+    for name, column in names.translated(columns).items():
+        if column.field.kind != "tags" or column.field.bare:
+            continue
+        if (column.lengths != counts).any():
+            row = int((column.lengths != counts).argmax())
+            raise ValueError(f"{where(row)}: {name!r} has {column.lengths[row]} tags for {counts[row]} words.")
+        aligned[name] = ArrowColumn(words.aligned(arrays.whole_array(column.arrow())), column.field)
+    return aligned
 
 
 def _texts(columns: dict[str, pa.Array], where: Where) -> list[pa.Array]:

@@ -1,10 +1,11 @@
 """JSON Lines, parsed by pyarrow."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.json
@@ -30,6 +31,9 @@ class JsonBlock:
 
     def places(self) -> Iterator[str]:
         return (self.lines.where(at) for at, _ in self._lines())
+
+    def placed_lines(self) -> Iterator[tuple[str, bytes]]:
+        return ((self.lines.where(at), line) for at, line in self._lines())
 
     def values(self, most: int | None = None) -> list[dict[str, Json]]:
         """The rows, with whatever keys and types each has. A key of a nested object reads as "outer.inner"."""
@@ -69,8 +73,8 @@ class JsonBlock:
                 value = found.get(name)
                 if isinstance(value, list) and value and isinstance(value[0], dict):
                     raise ValueError(
-                        f"{self.where(row)}: {name!r} is a list of messages, so this is a file of chats. Apply the "
-                        "model's chat template to each, and give the results to `from_rows`."
+                        f"{self.where(row)}: {name!r} is a list of messages, so this is a file of chats. Read it "
+                        "with `read_chat`."
                     )
                 if not isinstance(value, str):
                     what = brief(value) if name in found else "missing"
@@ -86,12 +90,21 @@ def _flat(row: dict[str, Json], prefix: str = "") -> dict[str, Json]:
     return flat
 
 
-def from_array(blocks: Iterator[Lines]) -> Lines:
-    """A file that is one JSON array, as lines; each element counts as one."""
+def json_lines(blocks: Iterator[Lines]) -> Iterator[Lines]:
+    """The blocks as they are or, if the file is one JSON array, a line for each of its elements."""
+    for first in blocks:
+        if re.match(rb"\s*\[", first.data):
+            yield _from_array(chain([first], blocks))
+        else:
+            yield first
+            yield from blocks
+
+
+def _from_array(blocks: Iterator[Lines]) -> Lines:
     found = list(blocks)
     try:
         rows = json.loads(b"".join(block.data for block in found))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{found[0].path}: not a JSON array, nor one JSON object a line ({error}).") from None
     rows = [{"text": row} if isinstance(row, str) else row for row in rows]
-    return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode())
+    return Lines(found[0].path, 1, "".join(json.dumps(row) + "\n" for row in rows).encode(), "record")

@@ -12,7 +12,7 @@ from lengthwise.formats.files import suffix
 from lengthwise.formats.lines import BLOCK_CHARS, Lines, count_lines, line_blocks
 from lengthwise.formats.table.delimited import BadQuote, DelimitedBlock, quoted_cell, whole_records
 from lengthwise.formats.table.dialect import SPACES, Dialect, TableOptions, plain, sniff
-from lengthwise.formats.table.jsonl import JsonBlock, from_array
+from lengthwise.formats.table.jsonl import JsonBlock, json_lines
 
 Block = DelimitedBlock | JsonBlock
 NameOrPosition = str | int
@@ -74,8 +74,8 @@ class Table(Header):
         data = self._first.data
         self.is_json = bool(data.strip()) and (suffix(path) in JSON_SUFFIXES or bool(re.match(rb'\s*\{\s*"', data)))
         if self.is_json:
-            if re.match(rb"\s*\[", data):
-                self._first = from_array(chain([self._first], self._rest))
+            self._rest = json_lines(chain([self._first], self._rest))
+            self._first = next(self._rest)
             names = tuple({key: None for row in JsonBlock(self._first).values(100) for key in row})
             super().__init__(path, Dialect(names, len(names), ()))
             return
@@ -100,7 +100,7 @@ class Table(Header):
         start = 0
         for _ in range(skip):
             start = first.data.find(b"\n", start) + 1
-        lines = chain([Lines(first.path, first.first + skip, first.data[start:])], blocks)
+        lines = chain([first._replace(first=first.first + skip, data=first.data[start:])], blocks)
         return (block for block in lines if block.data)
 
     def blocks(self) -> Iterator[Block]:

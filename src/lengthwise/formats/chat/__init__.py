@@ -1,0 +1,1 @@
+"""Conversations, through a model's chat template."""

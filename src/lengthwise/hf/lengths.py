@@ -1,0 +1,53 @@
+"""The lengths of the rows of a user's own dataset."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lengthwise.base.aliases import Foreign
+from lengthwise.data import arrays
+from lengthwise.plan.spec import Items
+
+
+class Unsuited(Exception):
+    """Says why a job has to run on the stock Trainer's batches."""
+
+
+def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
+    """The lengths of the model's main input and, for an encoder and a decoder, of the labels."""
+    first_row = dataset[0]
+    names = [getattr(model, "main_input_name", "input_ids"), "input_ids"]
+    names = [name for name in names if isinstance(first_row, Mapping) and np.ndim(first_row.get(name, 0))][:1]
+    is_arrow = hasattr(dataset, "with_format")
+    is_computed = not is_arrow or dataset.format["type"] == "custom"
+    if names and getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+        names += ["labels"] if np.ndim(first_row.get("labels")) else []
+    if is_arrow and (is_computed or not names) and length_column in dataset.column_names:
+        lengths = [arrays.to_numpy(_column(dataset, length_column)).astype(np.int32)]
+    elif not names:
+        raise Unsuited(
+            "its rows have no 'input_ids', so their lengths are not known. Tokenize them first, or add a column "
+            f"{length_column!r} and set remove_unused_columns=False"
+        )
+    elif is_computed:
+        rows = (dataset[row] for row in range(len(dataset)))
+        lengths = list(np.array([[len(row[name]) for name in names] for row in rows], np.int32).T)
+    else:
+        lengths = [_list_lengths(dataset, name) for name in names]
+    if len(dataset) > 1 and all((each == each[0]).all() for each in lengths):
+        raise Unsuited(
+            f"its rows are all {lengths[0][0]} long, so there is no padding to save. If they are padded already, "
+            "tokenize with padding=False and let the collator pad"
+        )
+    return Items(len(dataset), lengths[0], lengths[1] if len(lengths) > 1 else None)
+
+
+def _column(dataset: Foreign, name: str) -> pa.Array:
+    return arrays.whole_array(dataset.with_format("arrow", columns=[name])[:][name])
+
+
+def _list_lengths(dataset: Foreign, name: str) -> np.ndarray:
+    tables = dataset.with_format("arrow", columns=[name]).iter(1 << 14)
+    return np.concatenate([pc.list_value_length(table[name]).to_numpy() for table in tables]).astype(np.int32)
