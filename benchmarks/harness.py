@@ -7,12 +7,14 @@ import subprocess
 import sys
 from collections import deque
 from pathlib import Path
+from statistics import median
 from time import perf_counter, sleep
 
 import pyarrow as pa
 
 only, plain_malloc = "", False
-_SECONDS = 0.3  # for each contestant
+_SECONDS = 0.3  # For each contestant. The slowest sets the number of trials, which is the same for all.
+_TURNS = 3
 
 
 def keep_freed_memory():
@@ -80,28 +82,34 @@ def _shown(seconds):
     return f"{seconds * scale:.3g} {unit}"
 
 
+def medians(functions):
+    """The median time of each, after one call to warm up. They take turns, so that a slow spell hits all alike."""
+    firsts = [_timed(function) for function in functions]
+    slowest = max(_timed(function) if first < 1 else first for function, first in zip(functions, firsts))
+    trials = min(max(round(_SECONDS / _TURNS / slowest), 1), 100)
+    times = [[] for _ in functions]
+    for _ in range(_TURNS):
+        for found, function in zip(times, functions):
+            _settle()
+            found += [_timed(function) for _ in range(trials)]
+    return [median(found) for found in times]
+
+
 def race(name, ours, peers=None, targets=None, per=1):
-    """Print the best time of each, over `per`. `targets` maps a peer to the ratio that we aim for.
+    """Print the median time of each, over `per`, and return ours. `targets` maps a peer to the ratio that we aim for.
 
     A peer may be a list of settings, of which the fastest counts, or (function, per) if it does less work.
     """
     if not wanted(name):
-        return
+        return None
     if not plain_malloc:
         keep_freed_memory()  # for each race, since a library may have set it otherwise
     entries = [("", ours, per)]
     for peer, settings in (peers or {}).items():
         for each in settings if isinstance(settings, list) else [settings]:
             entries.append((peer, *each) if isinstance(each, tuple) else (peer, each, per))
-    for _, function, _ in entries:
-        function()
-    times = [[] for _ in entries]
-    for turn in range(1, 4):  # in turns, so that a slow spell of the machine hits all alike
-        for found, (_, function, _) in zip(times, entries):
-            _settle()
-            while (len(found) < turn and sum(found) < 2) or sum(found) < _SECONDS * turn / 3:
-                found.append(_timed(function))
-    seconds = [min(found) / count for found, (*_, count) in zip(times, entries)]
+    times = medians([function for _, function, _ in entries])
+    seconds = [time / count for time, (*_, count) in zip(times, entries)]
     print(f"{name}: {_shown(seconds[0])}, peak {peak_bytes(ours) / 1e6:.0f} MB")
     for peer in peers or {}:
         best = min((at for at, entry in enumerate(entries) if entry[0] == peer), key=seconds.__getitem__)
@@ -111,8 +119,9 @@ def race(name, ours, peers=None, targets=None, per=1):
             if target
             else "  SLOWER" * (ratio < 0.95)
         )
-        memory = f", peak {peak_bytes(entries[best][1]) / 1e6:.0f} MB" if min(times[best]) < 2 else ""
+        memory = f", peak {peak_bytes(entries[best][1]) / 1e6:.0f} MB" if times[best] < 2 else ""
         print(f"    {ratio:7.2f}x  {peer}: {_shown(seconds[best])}{memory}{verdict}", flush=True)
+    return seconds[0]
 
 
 def figure(name, value, at_most=None, at_least=None, form=".1%"):

@@ -84,41 +84,28 @@ def accelerate(folder):
         log(folder, batch, 1)
 
 
-def with_labels(batch, rng):
-    mask = np.arange(batch["x"].shape[1]) < batch["x_lengths"][:, None]
-    return {"input_ids": batch["x"], "attention_mask": mask, "labels": np.where(mask, batch["x"], -100)}
+def accelerate_resumed(folder):
+    from accelerate import Accelerator, DataLoaderConfiguration
 
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(even_batches=False))
 
-def hugging_face(folder, packed=True, resume=False, note=None):
-    import transformers
+    def epochs(count, workers=0, position=None):
+        sampler = lw.BatchSampler(LENGTHS, max_tokens=300, all_ranks=True)
+        loader = accelerator.prepare(
+            torch.utils.data.DataLoader(range(200), batch_sampler=sampler, num_workers=workers)
+        )
+        if position:
+            sampler.set_epoch(*position)
+        return [[batch.tolist() for batch in loader] for _ in range(count)]
 
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    transformers.set_seed(0)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=203, **sizes))
-    note = note or (lambda ids, epoch: log(folder, ids, epoch))
-    model.register_forward_pre_hook(
-        lambda _, args, batch: note(batch["input_ids"], int(trainer.state.epoch)), with_kwargs=True
-    )
-    if packed:
-        loader = lw.Loader(DATASET, lw.Packed("x", 64), batch_size=2, output="torch")
-    else:
-        loader = lw.Loader(DATASET, lw.Padded("x"), max_tokens=128, transform=with_labels, output="torch")
-
-    class Trainer(transformers.Trainer):
-        def get_train_dataloader(self):
-            return loader
-
-        def get_resumed_dataloader(self, loader, steps):
-            loader.set_epoch(int(self.state.epoch), steps)
-            return loader
-
-    options = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "save_steps": 7, "num_train_epochs": 2}
-    trainer = Trainer(model, transformers.TrainingArguments(folder / "out", **options))
-    trainer.train(resume_from_checkpoint=resume)
-    return model
+    whole = epochs(4)
+    assert whole[0] != whole[1]
+    for workers, epoch, step in [(0, 2, 3), (1, 2, 3), (0, 0, 3), (0, 1, 0)]:
+        assert epochs(4 - epoch, workers, (epoch, step)) == [whole[epoch][step:], *whole[epoch + 1 :]]
 
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](Path(sys.argv[2]))
-    dist.barrier()
+    if dist.is_initialized():
+        dist.barrier()
     os._exit(0)  # gloo's threads now and then abort the interpreter as it shuts down

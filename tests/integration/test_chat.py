@@ -12,7 +12,7 @@ import lengthwise as lw
 
 transformers = need("transformers")
 
-TURNS = [("user", "2+2?"), ("assistant", "It is 4."), ("user", "Is it 4?"), ("assistant", " 4, née four\n")]
+TURNS = [("user", "2+2?"), ("assistant", "It is 4."), ("user", "Is it 4?"), ("assistant", " Four, née 4\n")]
 MESSAGES = [{"role": role, "content": content} for role, content in TURNS]
 END = "<|im_end|>\n"
 EACH = "{% for m in messages %}"
@@ -39,7 +39,7 @@ def test_the_ids_are_the_templates_and_the_targets_are_the_assistants(tokenizer,
     path = write("chats.jsonl", json.dumps({"messages": MESSAGES}) + "\n\n" + json.dumps({"messages": MESSAGES[:2]}))
     chats = lw.read_chat(path, tokenizer)
     assert chats[0]["text"].tolist() == own_ids(tokenizer, MESSAGES)
-    assert said(tokenizer, chats[0]) == ["It is 4." + END, " 4, née four\n" + END]
+    assert said(tokenizer, chats[0]) == ["It is 4." + END, " Four, née 4\n" + END]
     batch = first_batch(chats, lw.ModelInputs(labels="text"))
     assert batch.keys() == {"input_ids", "attention_mask", "labels"}
     assert tokenizer.decode([id for id in batch["labels"][1] if id != -100]) == "It is 4." + END
@@ -98,19 +98,24 @@ def test_preference_pairs(tokenizer):
     assert step.rows == 3 and {"chosen", "chosen_mask", "rejected", "rejected_mask"} <= next(iter(step)).keys()
 
 
+MARKING = (
+    "{{ m.role }}:\n{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}!{% endgeneration %}"
+    "{% else %}{{ m.content }}{% endif %}<|im_end|>{% endfor %}"
+)
+THINKING = TURN.replace("{{ m.content", "{{ '[think]' if loop.last and m.role == 'assistant' }}{{ m.content")
+INST = "{{ '[INST] %s [/INST]' % m.content if m.role == 'user' else ' %s<|im_end|>' % m.content.strip() }}{% endfor %}"
+LAST_TOKEN = "{% if not add_generation_prompt %}<|endoftext|>{% endif %}"
+
+
 @pytest.mark.parametrize(
     ("template", "expected"),
     [
-        (EACH + "{{ m.role }}: {% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}!"
-         "{% endgeneration %}{% else %}{{ m.content }}{% endif %}<|im_end|>{% endfor %}", [" It is 4.!", "4, née four!"]),
-        (EACH + TURN + ASK + "{% if not add_generation_prompt %}<|endoftext|>{% endif %}",
-         ["It is 4." + END, TURNS[3][1] + END + "<|endoftext|>"]),
-        (EACH + TURN.replace("{{ m.content", "{{ '[think]' if loop.last and m.role == 'assistant' }}{{ m.content") + ASK,
-         ["It is 4." + END, "[think]" + TURNS[3][1] + END]),
-        (EACH + "{{ '[INST] %s [/INST]' % m.content if m.role == 'user' else ' %s<|im_end|>' % m.content.strip() }}"
-         "{% endfor %}", [" It is 4.<|im_end|>", " 4, née four<|im_end|>"]),
+        (EACH + MARKING, ["It is 4.!", "Four, née 4!"]),
+        (EACH + TURN + ASK + LAST_TOKEN, ["It is 4." + END, TURNS[3][1] + END + "<|endoftext|>"]),
+        (EACH + THINKING + ASK, ["It is 4." + END, "[think]" + TURNS[3][1] + END]),
+        (EACH + INST, [" It is 4.<|im_end|>", " Four, née 4<|im_end|>"]),
     ],
-)  # fmt: skip
+)
 def test_templates_of_every_make(tokenizer, template, expected):
     row = lw.read_chat([{"messages": MESSAGES}], tokenizer, template=template)[0]
     assert row["text"].tolist() == own_ids(tokenizer, MESSAGES, chat_template=template)

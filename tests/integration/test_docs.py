@@ -15,9 +15,10 @@ import lengthwise as lw
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LIBRARIES = {
-    "README": "torch",
+    "README": "torch transformers accelerate",
+    "fine-tuning": "torch transformers accelerate",
     "batching": "torch",
-    "frameworks": "torch lightning transformers accelerate jax keras",
+    "frameworks": "torch lightning accelerate jax keras",
     "scale": "ray fsspec",
 }
 RUN = """
@@ -36,6 +37,8 @@ def samples(write, tmp_path):
     for name in ("names.txt", "train.en", "train.de"):
         write(name, "\n".join(words))
     write("more_names.txt", "zoë\nada\n"), write("reviews.csv", "review,stars\ngood,5\nbad,1\nfine,5\n")
+    turns = [[{"role": "user", "content": word}, {"role": "assistant", "content": word * 3}] for word in words[:40]]
+    write("chats.jsonl", "\n".join(json.dumps({"messages": each}) for each in turns))
     write("pairs.jsonl", '{"prompt": "2+2?", "answer": "4"}\n')
     pyarrow.parquet.write_table(pa.table({"review": ["good"], "stars": [5]}), tmp_path / "reviews.parquet")
     soundfile.write(tmp_path / "a.wav", random.uniform(-0.1, 0.1, 16000), 16000)

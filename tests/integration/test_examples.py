@@ -1,3 +1,4 @@
+import json
 import math
 import re
 import subprocess
@@ -25,6 +26,14 @@ def test_the_name_models_learn(write, name):
     ]
     shown = example(name, write("names.txt", "\n".join(names * 40)), 8)
     assert float(re.findall(r"loss (\S+)", shown)[-1]) < math.log(3) and sum(repr(name) in shown for name in names) > 2
+
+
+def test_the_fine_tune_lowers_the_loss(write, pretrained):
+    need("transformers"), pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    records = [{"instruction": f"Count to {n}.", "output": f"Arr, {n} it be, matey!"} for n in range(40)]
+    shown = example("fine_tune.py", write("chats.json", json.dumps(records)), 2)
+    before, after = map(float, re.search(r"loss: (\S+) before, (\S+) after", shown).groups())
+    assert after < 0.7 * before
 
 
 def test_the_transducer_learns(data):

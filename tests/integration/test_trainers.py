@@ -39,9 +39,7 @@ def test_two_ranks_are_killed_and_three_finish_the_epoch(tmp_path):
 
 
 @linux_only
-@pytest.mark.parametrize(
-    ("job", "library"), [("lightning", "lightning"), ("accelerate", "accelerate"), ("hugging_face", "transformers")]
-)
+@pytest.mark.parametrize(("job", "library"), [("lightning", "lightning"), ("accelerate", "accelerate")])
 def test_two_processes_split_nothing_twice(tmp_path, job, library):
     need(library)
     done = torchrun(2, job, tmp_path)
@@ -78,14 +76,43 @@ def test_lightning_sees_every_row_validates_and_resumes_exactly(tmp_path, where)
     assert seen == whole[stop:]
 
 
-@pytest.mark.parametrize("packed", [True, False])
-def test_the_hugging_face_trainer_trains_and_resumes(tmp_path, packed):
-    need("transformers")
-    whole, rest = [], []
-    model = ranks.hugging_face(tmp_path, packed, note=lambda ids, epoch: whole.append(ids.tolist()))
-    tokens = sorted(id - 3 for batch in whole for row in batch for id in row if id)
-    assert tokens == [row for row, length in enumerate(ranks.LENGTHS) for _ in range(2 * length)] and len(whole) > 35
-    resumed = ranks.hugging_face(
-        tmp_path, packed, tmp_path / "out/checkpoint-35", lambda ids, epoch: rest.append(ids.tolist())
-    )
-    assert rest == whole[35:] and torch.allclose(model.lm_head.weight, resumed.lm_head.weight)
+@linux_only
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_batch_sampler_resumes_under_accelerate(tmp_path, processes):
+    need("accelerate")
+    done = torchrun(processes, "accelerate_resumed", tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("steps_in", [0, 4])
+def test_a_batch_sampler_resumes_under_lightning(tmp_path, workers, steps_in):
+    checkpoints = need("lightning.pytorch.callbacks")
+
+    def fit(**options):
+        sampler, seen = lw.BatchSampler(ranks.LENGTHS, max_tokens=300), []
+        rows = torch.utils.data.DataLoader(
+            [{"x": row} for row in range(200)], batch_sampler=sampler, num_workers=workers
+        )
+        model = ranks.lightning_model(lambda ids, epoch: seen.append(ids.tolist()))
+        model.on_load_checkpoint = lambda saved: sampler.set_epoch(*divmod(saved["global_step"], len(sampler)))
+        saving = checkpoints.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        ranks.lightning_trainer(tmp_path, max_epochs=4, callbacks=[saving]).fit(model, rows, **options)
+        return seen
+
+    whole = fit()
+    stop = len(whole) // 2 + steps_in
+    assert fit(ckpt_path=tmp_path / f"step={stop}.ckpt") == whole[stop:]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("option", ["limit_val_batches", "overfit_batches"])
+def test_a_sequential_loader_gives_lightning_the_same_rows_in_each_pass(tmp_path, option):
+    need("lightning")
+    trained, validated = [], []
+    model = ranks.lightning_model(lambda ids, epoch: trained.append(ids.tolist()))
+    model.validation_step = lambda batch: validated.append(batch["x"].tolist())
+    loaders = [lw.Loader(ranks.DATASET, max_tokens=300, order="sequential", output="torch") for _ in range(2)]
+    ranks.lightning_trainer(tmp_path, max_epochs=3, num_sanity_val_steps=0, **{option: 2}).fit(model, *loaders)
+    assert validated == 3 * validated[:2] and (option != "overfit_batches" or trained == validated)

@@ -1,6 +1,7 @@
 """What `Loader` and `Steps` share: a dataset bound to a layout, and the way from a plan's items to a framework."""
 
 import ctypes
+import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, Literal, TypeVar
@@ -67,6 +68,16 @@ class Feed(Epochs, Generic[Yielded]):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Yielded]: ...
+
+    @property
+    def sampler(self) -> Foreign:
+        """Lightning's `overfit_batches` also looks here, to see that the order is the same in each pass."""
+        data = sys.modules.get("torch.utils.data")
+        if data is None or self._planner.order != "sequential":
+            return self
+        sampler = data.SequentialSampler(self.dataset)
+        sampler.set_epoch = self.set_epoch
+        return sampler
 
     def endless(self) -> Iterator[Yielded]:
         """One epoch after another, for loops that count steps."""

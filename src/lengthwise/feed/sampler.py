@@ -61,6 +61,7 @@ class BatchSampler(Epochs):
             pad_to_multiple=pad_to_multiple,
         )
         self._all_ranks = all_ranks
+        self._passes = 0  # Those that ran to their end.
         planner = Planner(items, budget, order, seed, drop_last, weights, epoch_size)
         super().__init__(planner, 0 if all_ranks and world_size else rank, world_size)
 
@@ -71,6 +72,11 @@ class BatchSampler(Epochs):
     def __len__(self) -> int:
         return super().__len__() * (self._ranks()[1] if self._all_ranks else 1)
 
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        # Before each pass, Accelerate sets the epoch to its own count of passes, which knows nothing of a resume.
+        if not (self._all_ranks and epoch == self._passes and not step):
+            super().set_epoch(epoch, step)
+
     def __iter__(self) -> Iterator[list[int]]:
         rank, ranks = self._ranks()
         (items, table, _), progress = self._cursor.begin(ranks)
@@ -80,3 +86,4 @@ class BatchSampler(Epochs):
             if not number % share:
                 progress.done += 1
             yield items[start:stop].tolist()
+        self._passes += 1

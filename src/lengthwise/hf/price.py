@@ -6,7 +6,7 @@ from lengthwise.base.aliases import Foreign
 from lengthwise.feed.price import TOKENS_A_SECOND
 
 # The tokens that take as long as reading the weights, and the arithmetic that takes as long as calling one module.
-_CPU = 32, 5e6
+_CPU = 40, 6e6
 _ACCELERATOR = 512, 3e10
 
 

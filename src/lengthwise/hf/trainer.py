@@ -59,6 +59,8 @@ class Mixin:
         stock_loader, stock_step = self.get_train_dataloader, self.training_step
 
         def loader() -> Foreign:
+            if not self.args.auto_find_batch_size:  # Version 4 takes a checkpoint's, which would change the steps.
+                self._train_batch_size = self.args.train_batch_size
             stock = stock_loader()
             self._training = self._plan_training(stock)
             return stock if self._training is None else self._training.loader()
