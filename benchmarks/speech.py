@@ -103,7 +103,7 @@ def run(scale, folder):
         {"Lhotse": [lambda each=each: drain(each) for each in theirs]},
         {"Lhotse": 5},
     )
-    samples = lw.read_audio(folder / "long", out=folder / "samples")
+    samples = lw.read_audio(folder / "long", store="samples", out=folder / "samples")
     loader, plain = (
         lw.Loader(samples, lw.Padded("audio"), max_tokens=4_800_000, transform=t, output="torch")
         for t in (lw.LogMel().on(), None)

@@ -4,6 +4,7 @@ RECORDINGS holds the Free Spoken Digit Dataset, whose files are named like 7_jac
 """
 
 import sys
+import tempfile
 
 import torch
 from torch import nn
@@ -16,18 +17,19 @@ WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight",
 MELS, WIDTH, BLANK = 40, 128, 0
 
 epochs = int(sys.argv[2]) if sys.argv[2:] else 15
+folder = tempfile.TemporaryDirectory()
 speech = lw.read_audio(
-    sys.argv[1],
-    lw.LogMel(n_mels=MELS, sample_rate=8000, hop_length=160, normalize=True),
-    pattern="{digit}_{speaker}_{take}",
-    text=lambda fields: WORDS[int(fields["digit"])],
+    sys.argv[1], pattern="{digit}_{speaker}_{take}", text=lambda fields: WORDS[int(fields["digit"])], out=folder.name
 )
 vocab = speech.vocab("text")
 train, test = speech.split(0.875, seed=0, group="take")
+features = lw.LogMel(n_mels=MELS, sample_rate=8000, hop_length=160, normalize=True)
+train = train.apply("audio", lw.Speed(0.9, 1.0, 1.1), features)  # The store holds the files' own bytes.
+test = test.apply("audio", features)
 normalize = lw.Normalize(train, "audio")
 layout = lw.Transducer("audio", "text", blank=BLANK)
 augment = lw.SpecAugment("audio", freq_width=6, time_masks=1)
-loader = lw.Loader(train, layout, max_tokens=800, transform=[normalize, augment], output="torch")
+loader = lw.Loader(train, layout, max_seconds=16, transform=[normalize, augment], output="torch")
 
 torch.manual_seed(0)
 encoder = nn.LSTM(MELS, WIDTH // 2, 2, batch_first=True, bidirectional=True)
@@ -71,7 +73,7 @@ for epoch in range(epochs):
 
 right = 0
 with torch.no_grad():
-    for batch in lw.Loader(test, layout, max_tokens=8000, transform=normalize, output="torch"):
+    for batch in lw.Loader(test, layout, max_seconds=160, transform=normalize, output="torch"):
         for frames, length, text in zip(encode(batch), batch["host_audio_lengths"], vocab.decode(batch["targets"])):
             right += greedy(frames[:length]) == text
 print(f"exact transcripts on {len(test)} held-out clips: {right / len(test):.1%}")

@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "signal": {"base", "data"},
     "formats": {"base", "data", "signal"},
     "plan": {"base"},
-    "batch": {"base", "data", "plan"},
+    "batch": {"base", "data", "signal", "plan"},
     "feed": {"base", "data", "plan", "batch"},
     "hf": {"base", "data", "plan", "batch", "feed"},
     "cli": {"base", "data", "signal", "formats", "plan", "batch", "feed"},

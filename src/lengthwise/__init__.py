@@ -1,5 +1,6 @@
 """Training batches from text, speech and sensor files: as fast as sorted, as good as shuffled."""
 
+from lengthwise.batch.audio_inputs import AudioInputs
 from lengthwise.batch.forecast import Forecast
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import Key
@@ -12,6 +13,7 @@ from lengthwise.batch.transducer import Transducer, fits_ctc
 from lengthwise.batch.windows import Windows
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset, concat, load, verify
+from lengthwise.data.effects import Effect
 from lengthwise.data.field import Field
 from lengthwise.data.vocab import Vocab
 from lengthwise.feed.loader import Loader
@@ -30,16 +32,21 @@ from lengthwise.signal.augment import SpecAugment
 from lengthwise.signal.logmel import LogMel
 from lengthwise.signal.normalize import Normalize
 from lengthwise.signal.perturb import Jitter, Scale, TimeWarp
+from lengthwise.signal.waveform import Crop, Gain, Noise, Reverb, Speed
 
 __all__ = [
+    "AudioInputs",
     "Balance",
     "BatchSampler",
     "Blocks",
     "Column",
     "Context",
+    "Crop",
     "Dataset",
+    "Effect",
     "Field",
     "Forecast",
+    "Gain",
     "Gather",
     "Jitter",
     "Key",
@@ -49,11 +56,14 @@ __all__ = [
     "ModelInputs",
     "Nearby",
     "NextToken",
+    "Noise",
     "Normalize",
     "Packed",
     "Padded",
+    "Reverb",
     "Scale",
     "SpecAugment",
+    "Speed",
     "Step",
     "Steps",
     "TimeWarp",

@@ -175,8 +175,8 @@ def test_limits(sound):
 def test_a_killed_run_carries_on(write, sound, tmp_path):
     code = """
 import glob, os, sys, time, lengthwise as lw
-from lengthwise.formats.audio import reader
-decode, count = reader.decode, []
+from lengthwise.formats.audio import keeping
+decode, count = keeping.decode, []
 def counted(*args):
     count.append(1)
     if len(count) == int(sys.argv[3]):
@@ -184,7 +184,7 @@ def counted(*args):
             time.sleep(0.01)
         os.kill(os.getpid(), 9)
     return decode(*args)
-reader.decode = counted
+keeping.decode = counted
 lw.read_audio(sys.argv[1], sample_rate=int(sys.argv[4]), out=sys.argv[2], shard_bytes=1, workers=1, overwrite=True)
 print(len(count))
 """
@@ -230,7 +230,7 @@ def test_real_folders(data):
     ("path", "reason"),
     [
         ("lhotse-fixtures/mini_librispeech", "shell pipe"),
-        ("lhotse-fixtures/mini_librispeech2/lhotse/recordings.jsonl.gz", "no column of audio files"),
+        ("lhotse-fixtures/mini_librispeech2/lhotse/recordings.jsonl.gz", "never run"),
         ("commonvoice-twi/dev.tsv", "no rows"),
         ("kss-transcript/transcript.v.1.4.txt", "no such file"),
         ("speech-lengths/librispeech_manifest_test.json", "no such file"),

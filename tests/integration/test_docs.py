@@ -19,6 +19,7 @@ LIBRARIES = {
     "fine-tuning": "torch transformers accelerate",
     "batching": "torch",
     "frameworks": "torch lightning accelerate jax keras",
+    "speech": "transformers",
     "scale": "ray fsspec",
 }
 RUN = """
@@ -42,6 +43,7 @@ def samples(write, tmp_path):
     write("pairs.jsonl", '{"prompt": "2+2?", "answer": "4"}\n')
     pyarrow.parquet.write_table(pa.table({"review": ["good"], "stars": [5]}), tmp_path / "reviews.parquet")
     soundfile.write(tmp_path / "a.wav", random.uniform(-0.1, 0.1, 16000), 16000)
+    soundfile.write(write("noises/hum.flac", b""), random.uniform(-0.1, 0.1, 8000), 8000)
     write(
         "train.jsonl", "\n".join(json.dumps({"audio_filepath": "a.wav", "text": "hi", "speaker": n}) for n in range(5))
     )

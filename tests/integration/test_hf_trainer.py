@@ -110,6 +110,26 @@ def test_where_it_cannot_be_exact_it_says_so_and_trains_as_the_stock_one(tmp_pat
         pair(tmp_path, **options)
 
 
+def test_a_layout_falls_back_on_stock_batches_too(tmp_path):
+    options = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+    ours = exact.trainer_of("classifier", tmp_path, False, model=with_batch_norm(), **options)
+    rows = {"train_dataset": exact.own_rows("classifier")[:24], "data_collator": exact.collate}
+    ours.train_dataset = ours.train_dataset.select(range(24))
+    with pytest.warns(UserWarning, match="batch norm"):
+        ours.train()
+    stock = transformers.Trainer(with_batch_norm(), exact.arguments(tmp_path, **options), **rows)
+    stock.train()
+    assert_same_weights(ours.model, stock.model)
+
+
+def test_padding_on_the_left_is_seen_by_a_model_with_absolute_positions(tmp_path):
+    dataset, layout = exact.data_of("classifier")[0], lw.ModelInputs(labels="label", side="left")
+    with pytest.warns(UserWarning, match="sees its padding"):
+        hf.Trainer(
+            exact.model_of("classifier"), exact.arguments(tmp_path), train_dataset=dataset, layout=layout
+        ).train()
+
+
 def test_a_users_own_sampler_and_training_step_are_kept(tmp_path):
     seen = []
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 from helpers import linux_only, need, python
+from speech.sounds import tar
 
 import lengthwise as lw
 
@@ -29,6 +30,8 @@ jobs = {
     "words": lambda **run: lw.read_text(folder / "text", tokenizer=words, **run),
     "chars": lambda **run: lw.read_text(folder / "text", **run),
     "audio": lambda **run: lw.read_audio(folder / "audio", lw.LogMel(), **run),
+    "tar": lambda **run: lw.read_audio(folder / "shards", **run),
+    "segments": lambda **run: lw.read_audio(folder / "segments.csv", **run),
     "traces": lambda **run: lw.read_traces(folder / "traces", 10, **run),
     "tfrecord": lambda **run: lw.read_tfrecord(folder / "records", **run),
 }
@@ -63,6 +66,9 @@ def corpus(write, tmp_path):
         )
     for number in range(70):
         soundfile.write(write(f"audio/{number % 2}/{number}.wav", b""), np.sin(np.arange(800 + number)), 8000)
+    clips = [(f"{number}.wav", (tmp_path / f"audio/{number % 2}/{number}.wav").read_bytes()) for number in range(70)]
+    write("shards/a.tar", tar(clips)), write("shards/b.tar.gz", tar(clips, "w:gz"))
+    write("segments.csv", "path,start,end\n" + "audio/0/0.wav,0.01,0.02\naudio/1/1.wav,0,0.03\n" * 50)
     write("traces/walk/a.csv", "t,x\n0,1\n0.2,3\n")
     lw.from_rows({"x": [n]} for n in range(9)).to_tfrecord(tmp_path / "records", shards=3)
     return tmp_path
@@ -71,7 +77,7 @@ def corpus(write, tmp_path):
 def test_two_nodes_and_a_killed_worker_give_the_local_store(corpus):
     shown = python(CLUSTER, corpus).stdout
     assert (corpus / "killed").exists() and len(list(corpus.glob("node-*"))) == 2
-    for name in ("words", "chars", "audio", "traces", "tfrecord"):
+    for name in ("words", "chars", "audio", "tar", "segments", "traces", "tfrecord"):
         assert (corpus / f"{name}-ray/manifest.json").read_bytes() == (
             corpus / f"{name}-threads/manifest.json"
         ).read_bytes()

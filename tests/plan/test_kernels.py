@@ -5,10 +5,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lengthwise.base.shuffle import longest_first, shuffled
 from lengthwise.plan.blocks import sort_spans_by_block
 from lengthwise.plan.cuts import cut_batches, cut_buckets
 from lengthwise.plan.shapes import best_widths
-from lengthwise.plan.shuffle import longest_first, shuffled
 from lengthwise.plan.spec import Budget
 
 LENGTHS = st.lists(st.integers(0, 20), min_size=1, max_size=40)

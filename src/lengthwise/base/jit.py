@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.core.typing import Signature
@@ -35,6 +36,16 @@ def kernel(function: Kernel, fastmath: set[str] | bool = False) -> Kernel:
 def float_kernel(function: Kernel) -> Kernel:
     """A kernel whose sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
     return kernel(function, fastmath={"reassoc", "contract"})
+
+
+def callback(function: Kernel) -> CFunc:
+    """A function of int64s, compiled for a C library to call."""
+    signature = (types.int64,) * function.__code__.co_argcount, types.int64
+    compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
+    with suppress(RuntimeError):
+        compiled._cache = KernelCache(function)
+    compiled.compile()
+    return compiled
 
 
 def inline(function: Kernel) -> Kernel:
@@ -69,6 +80,17 @@ def _writing(signature: Signature, write: Callable[..., ir.Value | None]) -> Int
 def pointer(_: object, address: types.Type) -> Intrinsic:
     """An integer address as a pointer, for `numba.carray`."""
     return _writing(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
+
+
+@intrinsic
+def call_c(_: object, address: types.Type, a: types.Type, b: types.Type, c: types.Type, d: types.Type) -> Intrinsic:
+    """Call a C function of up to four integers or pointers. On 64-bit systems, all of those pass in registers."""
+
+    def write(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4)
+        return builder.call(builder.inttoptr(address, kind.as_pointer()), args)
+
+    return _writing(types.int64(*[types.int64] * 5), write)
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from lengthwise.base.aliases import Batch
 from lengthwise.batch import targets as counting
 from lengthwise.batch.key import BatchShape, Key, column_key
 from lengthwise.batch.parts import Parts
-from lengthwise.data.column import Column
+from lengthwise.data.column import Column, Values
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.vocab import IGNORE
 from lengthwise.plan.spec import Items
@@ -111,12 +111,20 @@ class Gather:
         """A key that the layout works out for each item, if it has one of this name."""
         return None
 
+    def _fetcher(self, keys: list[Key]) -> tuple[Callable[..., Values], tuple[int, int] | None]:
+        """A window of a long recording must not decode all of it. So this also gives the steps that the keys read."""
+        column = keys[0].column
+        if self.parts is None or not column.is_computed or any(key.width is None for key in keys):
+            return column.fetch, None
+        firsts = [key.shift - len(key.before) for key in keys]
+        return column.fetch_between, (min(firsts), max(first + (key.width or 1) for first, key in zip(firsts, keys)))
+
     def filler(self, shape: BatchShape) -> FillBatch:
         """A function from some items, and the edges of their packs if the layout has any, to their batch."""
         parts, listed = self.parts, self._listed
         # Keys in a row that show one column share its values.
-        runs = groupby(self.keys, lambda key: key.column)
-        columns = [(column.fetch, [key.filler(shape, parts is not None) for key in keys]) for column, keys in runs]
+        runs = [list(keys) for _, keys in groupby(self.keys, lambda key: key.column)]
+        columns = [(self._fetcher(keys), [key.filler(shape, parts is not None) for key in keys]) for keys in runs]
         kept = [(key.column.fetch, key.filler(shape, False)) for key in self.kept]
         classes = [key for key in self.keys + self.kept if key.column.field.kind == "class" and key.column.holds_ids]
         ignored = [key.name for key in classes if shape.ignores_filler and shape.rows]
@@ -125,8 +133,12 @@ class Gather:
         def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:
             rows, starts = (items, None) if parts is None else parts.find(items, shape.seed)
             batch: Batch = {}
-            for fetch, fillers in columns:
-                values = fetch(rows)
+            for (fetch, reach), fillers in columns:
+                values = (
+                    fetch(rows)
+                    if reach is None or starts is None
+                    else fetch(rows, starts + reach[0], starts + reach[1])
+                )
                 for fill_key in fillers:
                     fill_key(batch, rows, values, starts)
             for fetch, fill_key in kept:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from lengthwise.base.jit import count_ones, kernel
-from lengthwise.plan.shuffle import draw_below, index_type
+from lengthwise.base.shuffle import draw_below, index_type
 
 
 class Parts(Protocol):

@@ -17,6 +17,8 @@ from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.plan.spec import Items
 
+_MOST_FRAMES_A_SECOND = 1000
+
 
 @dataclass(frozen=True)
 class Transducer(Layout):
@@ -101,13 +103,20 @@ def _first_invalid(addresses: np.ndarray, lengths: np.ndarray, source: np.ndarra
 def fits_ctc(dataset: Dataset, audio: str = "audio", text: str = "text", *, subsampling: int = 1) -> np.ndarray:
     """A mask of the rows that CTC can align: a frame for each token, and one more between equal neighbours.
 
-    The encoder is taken to give `frames // subsampling` frames. Keep the good rows with `dataset.select(mask)`.
+    The encoder is taken to give `frames // subsampling` frames, of each row as short as its effects can make it. Keep
+    the good rows with `dataset.select(mask)`.
     """
     tokens = token_column(dataset, text)
     needed = tokens.lengths.astype(np.int64)
     for part, (addresses, lengths, _, _owner) in tokens.scan():
         _add_repeats(addresses, lengths, np.empty(0, tokens.dtype), needed[part])
-    return dataset.lengths(audio) // whole("subsampling", subsampling) >= np.maximum(needed, 1)
+    column = dataset.sequence(audio).drawn("shortest")
+    if not column.shape and (column.field.rate or 0) > _MOST_FRAMES_A_SECOND * whole("subsampling", subsampling):
+        raise ValueError(
+            f"{audio!r} holds samples, and not frames. Compute features with `dataset.apply({audio!r}, LogMel())`, "
+            "or give the samples of each of the model's frames as `subsampling`."
+        )
+    return column.lengths // whole("subsampling", subsampling) >= np.maximum(needed, 1)
 
 
 @kernel

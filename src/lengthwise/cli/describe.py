@@ -36,7 +36,11 @@ def details(dataset: Dataset, rows: int) -> Iterator[str]:
         if column.field.targets:
             lines.append(f"targets marked by: {listed(column.field.targets)}")
         if column.is_sequence and len(column):
-            lines += [f"repeated rows: {len(column) - count_distinct(column):,}", *_histogram(column.lengths)]
+            if column.is_encoded:  # Finding its repeats would decode it all.
+                lines.append(f"encoded, {dataset.seconds(name).sum() / 3600:,.2f} hours")
+            else:
+                lines.append(f"repeated rows: {len(column) - count_distinct(column):,}")
+            lines += _histogram(column.lengths)
         if lines:
             yield from ["", name, *(f"  {line}" for line in lines)]
     for row in range(min(rows, len(dataset))):

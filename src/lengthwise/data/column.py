@@ -1,25 +1,27 @@
 """A column: it knows the length of each row, and gives the values of some rows on request."""
 
 import copy
-import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from lengthwise.base.jit import copy_bytes, kernel
 from lengthwise.data import arrays
 from lengthwise.data.field import Field, Kind
 
 # What `fetch` gives: the address and the length of each row, both int64; the longest of those lengths; and what keeps
 # the addresses valid. It is a plain tuple because making a named one would add a twentieth to a small batch's time.
 Values = tuple[np.ndarray, np.ndarray, int, object]
+# The seed and the epoch that random effects draw by. Or the choices that make each row as short or as long as it gets.
+Draw = tuple[int, int] | Literal["shortest", "longest"]
 _SCAN_BYTES = 16 << 20
 _UNSTATED = Field()
 
@@ -31,6 +33,9 @@ class Column(ABC):
     """
 
     lengths: np.ndarray  # The steps in each row, or 1 where the column is not a sequence.
+    period = 1  # Under random effects, the lengths come round again after so many epochs.
+    is_computed = False  # Fetching a row takes work, so a part of one should be asked for by `stretches`.
+    is_encoded = False  # It is stored as compressed audio, which `encoded` gives.
 
     def __init__(self, type: pa.DataType, field: Field | None = None) -> None:
         self.type = type
@@ -54,6 +59,39 @@ class Column(ABC):
                 raise ValueError(f"Row {row} has the shape {array.shape}, and its column said {(length, *self.shape)}.")
         addresses = np.array([array.ctypes.data for array in held], np.int64)
         return addresses, lengths, int(lengths.max(initial=0)), held
+
+    def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The steps of some rows, in arrays that the caller may change."""
+        addresses, lengths, _, _owner = self.fetch(rows)
+        return _split(*self._copied(addresses, lengths))
+
+    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        """The same for so many steps of each row, which lie inside it."""
+        addresses, _, _, _owner = self.fetch(rows)
+        return _split(*self._copied(addresses + starts * self.step_bytes, counts))
+
+    def fetch_between(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Values:
+        """As `fetch`, for a caller that reads only these steps. The rest of each row is not there."""
+        lengths = self.lengths[rows].astype(np.int64)
+        starts = starts.clip(0, lengths)
+        counts = stops.clip(starts, lengths) - starts
+        held = [np.ascontiguousarray(each, self.dtype) for each in self.stretches(rows, starts, counts)]
+        addresses = np.array([each.ctypes.data for each in held], np.int64) - starts * self.step_bytes
+        return addresses, lengths, int(lengths.max(initial=0)), held
+
+    def _copied(self, addresses: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        offsets = arrays.starts_of(lengths)
+        steps = np.empty((offsets[-1], *self.shape), self.dtype)
+        _copy_end_to_end(addresses, offsets * self.step_bytes, steps.ctypes.data)
+        return steps, offsets
+
+    def drawn(self, draw: Draw) -> "Column":
+        """The column as its random effects make it in one epoch. Without any, that is the column itself."""
+        return self
+
+    def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
+        """Some rows as they are stored. `held` has the shared recordings that earlier rows hold, and is added to."""
+        raise NotImplementedError
 
     def scan(self) -> Iterator[tuple[slice, Values]]:
         """Fetch all rows, some at a time."""
@@ -102,9 +140,8 @@ class Column(ABC):
     def take(self, rows: np.ndarray) -> pa.Array:
         """A copy of some rows."""
         addresses, lengths, _, _owner = self.fetch(rows)
-        data = b"".join(map(ctypes.string_at, addresses.tolist(), (lengths * self.step_bytes).tolist()))
-        steps = np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
-        return arrays.sequences(steps, arrays.starts_of(lengths)) if self.is_sequence else arrays.from_numpy(steps)
+        steps, offsets = self._copied(addresses, lengths)
+        return arrays.sequences(steps, offsets) if self.is_sequence else arrays.from_numpy(steps)
 
     def arrow(self, start: int = 0, stop: int | None = None) -> pa.ChunkedArray:
         """A range of rows."""
@@ -122,12 +159,42 @@ class Column(ABC):
             return list(arrays.to_numpy(data).astype(self.row_dtype))
         steps, offsets = arrays.steps_of(data)
         values = arrays.to_numpy(steps).astype(self.row_dtype)
-        return [values[first:last] for first, last in pairwise(offsets.tolist())]
+        return _split(values, offsets)
 
     @property
     def row_dtype(self) -> np.dtype:
         """The ids of a vocabulary are stored narrow and come out wide, so that sums of them cannot wrap."""
         return self.dtype if self.stated.vocab is None else arrays.INT64
+
+
+def _split(steps: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
+    return [steps[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+@kernel
+def _copy_end_to_end(addresses: np.ndarray, offsets: np.ndarray, out: int) -> None:
+    for row in range(len(addresses)):
+        copy_bytes(out + offsets[row], addresses[row], offsets[row + 1] - offsets[row])
+
+
+class Computed(Column):
+    """A column of sequences that makes an array for each row."""
+
+    is_computed = True
+
+    @abstractmethod
+    def arrays(self, rows: np.ndarray) -> list[np.ndarray]: ...
+
+    def fetch(self, rows: np.ndarray) -> Values:
+        return self.hold(rows, self.arrays(rows))
+
+    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        distinct, places = np.unique(rows, return_inverse=True)
+        addresses, _, _, _owner = self.fetch(distinct)
+        return _split(*self._copied(addresses[places] + starts * self.step_bytes, counts))
+
+    def __getitem__(self, row: int) -> Any:
+        return self.arrays(np.array([row]))[0].astype(self.row_dtype, copy=False)
 
 
 class View(Column):
@@ -137,6 +204,7 @@ class View(Column):
         super().__init__(base.type, field)
         self.base = base
         self.rows = rows
+        self.period, self.is_computed, self.is_encoded = base.period, base.is_computed, base.is_encoded
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]
@@ -150,6 +218,19 @@ class View(Column):
 
     def take(self, rows: np.ndarray) -> pa.Array:
         return self.base.take(self.rows[rows])
+
+    def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
+        return self.base.arrays(self.rows[rows])
+
+    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        return self.base.stretches(self.rows[rows], starts, counts)
+
+    def drawn(self, draw: Draw) -> Column:
+        base = self.base.drawn(draw)
+        return self if base is self.base else View(base, self.rows, self.stated)
+
+    def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
+        return self.base.encoded(self.rows[rows], held)
 
     def __getitem__(self, row: int) -> Any:
         value = self.base[self.rows[row]]

@@ -13,12 +13,15 @@ from numpy.typing import ArrayLike
 
 from lengthwise.base.aliases import Json, Names, PathLike
 from lengthwise.base.checks import as_list, brief, listed, whole
-from lengthwise.data import arrays, mapping
+from lengthwise.data import arrays, mapping, merge
 from lengthwise.data.arrow_column import ArrowColumn
-from lengthwise.data.column import Column, View, base_of
+from lengthwise.data.audio.column import decodable
+from lengthwise.data.column import Column, Draw, View, base_of
+from lengthwise.data.effects import Applied, Effect, Function, OwnFunction
 from lengthwise.data.field import Field
 from lengthwise.data.grouping import grouped
 from lengthwise.data.names import translated
+from lengthwise.data.notes import Notes
 from lengthwise.data.rows import COLUMN_BYTES, PIECE_BYTES, Rows, join
 from lengthwise.data.split import split_rows, value_codes
 from lengthwise.data.store.reader import Opened, open_store
@@ -39,7 +42,10 @@ class Cutter(Protocol):
 class Dataset(Rows):
     """Rows of sequences, numbers and strings, in memory or mapped from a store. It never changes."""
 
-    _reopen: "partial[Dataset] | None" = None  # What comes from stores pickles as this call, without its values.
+    _reopen: "partial[Dataset] | None" = None  # What comes from stores or effects pickles as this call.
+
+    def __init__(self, columns: Mapping[str, Column], notes: Notes | None = None) -> None:
+        super().__init__({name: decodable(column) for name, column in columns.items()}, notes)
 
     @classmethod
     def of(cls, rows: Rows) -> "Dataset":
@@ -55,7 +61,7 @@ class Dataset(Rows):
     def __reduce__(self) -> tuple[object, ...]:
         if self._reopen:
             return self._reopen, ()
-        return Dataset, (self.piece(0, len(self)).by_name, self.notes)
+        return Dataset, (self.piece(0, len(self), set()).by_name, self.notes)
 
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} rows, columns {listed(self.columns)})"
@@ -105,6 +111,36 @@ class Dataset(Rows):
     def lengths(self, column: str | None = None) -> np.ndarray:
         """The length of each row, as int64. No values are read."""
         return self.sequence(column).lengths.astype(np.int64)
+
+    def seconds(self, column: str | None = None) -> np.ndarray:
+        """The duration of each row, as in `dataset.select(dataset.seconds() <= 30)`. No values are read."""
+        rate = self.sequence(column).field.step_rate
+        if rate is None:
+            raise ValueError("This column has no rate, so its rows have no duration. State one with `with_fields`.")
+        return self.lengths(column) / rate
+
+    def apply(self, column: str, *effects: Effect | Function) -> "Dataset":
+        """A view in which `effects` change a column, one after the other, whenever its rows are fetched.
+
+        The lengths that come of them are known ahead. Loaders draw anew in each epoch, from their seed and the row;
+        indexing and saving give the draws of seed 0 in epoch 0. A function is `f(values, rng)` or `f(values)`, and
+        keeps the length of a row.
+        """
+        changed = self.sequence(column)
+        for effect in effects:
+            changed = Applied(changed, effect if isinstance(effect, Effect) else OwnFunction(effect, changed))
+        view = Dataset(self.by_name | {column: changed}, self.notes)
+        view._reopen = partial(Dataset.apply, self, column, *effects)
+        return view
+
+    def drawn(self, draw: Draw) -> "Dataset":
+        """The dataset as its random effects make it for a seed and an epoch."""
+        columns = {name: column.drawn(draw) for name, column in self.by_name.items()}
+        if all(columns[name] is column for name, column in self.by_name.items()):
+            return self
+        view = Dataset(columns, self.notes)
+        view._reopen = partial(Dataset.drawn, self, draw)
+        return view
 
     def field(self, column: str) -> Field:
         """What a column holds, how it is padded, and which of its positions are targets."""
@@ -222,6 +258,9 @@ class Dataset(Rows):
         streams into a store.
         """
         dropped = {name: self.column(name) for name in as_list(drop)}
+        for name, column in self.by_name.items():
+            if name not in dropped and column.drawn((0, 1)) is not column:
+                raise ValueError(f"`map` would fix the random effects on {name!r} for good. Call it before `apply`.")
         pieces = mapping.mapped(self, (function(row) for row in self), dropped, fields or {})
         if out is None:
             return Dataset.of(join(list(pieces)))
@@ -238,7 +277,7 @@ class Dataset(Rows):
     def save(self, path: PathLike, *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
         """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""
         size = PIECE_BYTES if shard_bytes is None else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
-        return Dataset.of_store(write_store(self.pieces(size), path, overwrite, shard_bytes))
+        return Dataset.of_store(write_store(self.pieces(size, set()), path, overwrite, shard_bytes))
 
     def to_tfrecord(
         self,
@@ -293,27 +332,30 @@ def _load_again(path: str, sha256: str) -> Dataset:
     return Dataset.of_store(store)
 
 
-def concat(*datasets: Dataset | Iterable[Dataset], source: str | None = None) -> Dataset:
-    """A view of the rows of several datasets with the same columns, given one by one or as a list.
+def concat(*datasets: Dataset | Iterable[Dataset], source: str | None = None, columns: Names | None = None) -> Dataset:
+    """A view of the rows of several datasets, given one by one or as a list; of all their columns, or of `columns`.
 
-    Only a column whose type or vocabulary differs is copied, into one that holds both. `source` names a
-    new column that says which dataset each row came from (0, 1, ...), for mixing them by weight.
+    Only a column whose type or vocabulary differs is copied, into one that holds both. Where a dataset lacks a column
+    of single values, those are missing. `source` names a new column that says which dataset each row came from
+    (0, 1, ...), for mixing them by weight.
     """
     parts = [part for given in datasets for part in ([given] if isinstance(given, Dataset) else given)]
     if not parts:
         raise ValueError("concat needs at least one dataset.")
-    for part in parts:
-        if set(part.columns) != set(parts[0].columns):
-            raise ValueError(f"The datasets have other columns: {listed(parts[0].columns)} and {listed(part.columns)}.")
-    rows = join(parts)
+    names = as_list(columns) or list({name: None for part in parts for name in part.columns})
+    for name in set(names).difference(*(part.columns for part in parts)):
+        parts[0].column(name)  # This raises.
+    counts = list(map(len, parts))
+    alike = {name: merge.alike(name, [part.by_name.get(name) for part in parts], counts) for name in names}
+    rows = join([Rows({name: alike[name][at] for name in names}, part.notes) for at, part in enumerate(parts)])
     if source in rows.by_name:
         raise ValueError(f"There is a column {source!r} already. Give `source` another name.")
     if source is not None:
         numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         rows.by_name[source] = ArrowColumn(arrays.from_numpy(numbers), Field("value"))
-    joined = Dataset(rows.by_name, rows.notes)
-    if all(part._reopen for part in parts):
-        joined._reopen = partial(concat, parts if source else _flattened(parts), source=source)
+    joined = Dataset.of(rows) if columns else Dataset(rows.by_name, rows.notes)
+    if any(part._reopen for part in parts):
+        joined._reopen = partial(concat, parts if source else _flattened(parts), source=source, columns=columns)
     return joined
 
 
@@ -322,5 +364,5 @@ def _flattened(parts: Sequence[Dataset]) -> list[Dataset]:
     flat: list[Dataset] = []
     for part in parts:
         call = part._reopen
-        flat += call.args[0] if call and call.func is concat and not call.keywords["source"] else [part]
+        flat += call.args[0] if call and call.func is concat and not any(call.keywords.values()) else [part]
     return flat

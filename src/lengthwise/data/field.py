@@ -58,6 +58,12 @@ class Field:
             return self.vocab.pad_id or 0
         return 0
 
+    @property
+    def step_rate(self) -> float | None:
+        """The steps of a column in a second: its samples, or the frames of its features."""
+        features = self.settings.get("features")
+        return features["sample_rate"] / features["hop_length"] if features else self.rate
+
     def to_json(self) -> dict[str, Json]:
         saved = {each.name: getattr(self, each.name) for each in fields(self)}
         return saved | {"vocab": self.vocab and self.vocab.to_json(), "settings": dict(self.settings)}

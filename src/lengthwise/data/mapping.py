@@ -8,7 +8,7 @@ import numpy as np
 from lengthwise.base.checks import brief, listed
 from lengthwise.data import arrays, names
 from lengthwise.data.arrow_column import ArrowColumn
-from lengthwise.data.column import Column
+from lengthwise.data.column import Column, View, base_of
 from lengthwise.data.field import Field
 from lengthwise.data.python_values import arrays_of_rows
 from lengthwise.data.rows import Rows
@@ -22,11 +22,13 @@ def mapped(
 ) -> Iterator[Rows]:
     """`source` in pieces, with the columns of `results` added or replaced."""
     first = 0
+    held: set[int] = set()
     origins: dict[str, str | None] = {}
     inherited: dict[str, Field] = {}
     for table in arrays_of_rows(results):
         made = {name: ArrowColumn(array) for name, array in table.items()}
-        old = source.piece(first, first + len(Rows(made)))
+        rows = np.arange(first, first + len(Rows(made)))
+        old = _piece(source, rows)
         if not first:
             origins = {name: _origin(name, column, old) for name, column in made.items()}
             inherited = {name: _inherited(made[name], old.column(was)) for name, was in origins.items() if was}
@@ -37,10 +39,21 @@ def mapped(
         for name, column in columns.items():
             field = stated.get(name, _relinked(inherited.get(name, column.stated), renamed))
             columns[name] = restated(name, column, field)
-        yield Rows(columns, old.notes)
+        yield Rows(columns, old.notes).piece(0, len(rows), held)
         first += len(old)
     if not first:
-        yield source
+        yield source.piece(0, 0, held)
+
+
+def _piece(source: Rows, rows: np.ndarray) -> Rows:
+    """Encoded audio is only viewed, so that it stays encoded if it is left as it is."""
+    plain = Rows({name: column for name, column in source.by_name.items() if not column.is_encoded}, source.notes)
+    piece = plain.piece(int(rows[0]), int(rows[-1]) + 1) if len(rows) else plain.piece(0, 0)
+    columns = {}
+    for name, column in source.by_name.items():
+        base_rows = column.rows[rows] if isinstance(column, View) and column.is_encoded else rows
+        columns[name] = View(base_of(column), base_rows, column.stated) if column.is_encoded else piece.column(name)
+    return Rows(columns, piece.notes)
 
 
 def _origin(name: str, new: Column, old: Rows) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from lengthwise.base.checks import brief
 from lengthwise.data import arrays
 from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.chained import Chained
 from lengthwise.data.column import Column, View, base_of
 from lengthwise.data.field import Field
 from lengthwise.data.vocab import IGNORE, Vocab
@@ -64,7 +65,7 @@ def _common_vocab(name: str, given: list[Vocab | None]) -> Vocab | None:
     if len(vocabs) < len(given):
         raise ValueError(f"Column {name!r} has a vocabulary in one part and none in another. Give both one `vocab=`.")
     first = vocabs[0]
-    if len({(vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}) > 1 or first.kind == "huggingface":
+    if len({(vocab.kind, vocab.normalize, vocab.unk_id) for vocab in vocabs}) > 1 or first.has_subwords:
         raise ValueError(f"Column {name!r} has another tokenizer in each part. Read both with one `vocab=`.")
     if first.kind == "label":
         return Vocab.build("label", chain.from_iterable(vocab.tokens for vocab in vocabs))
@@ -145,9 +146,32 @@ def or_empty(column: Column | None, like: Column, count: int) -> Column:
     return ArrowColumn(arrays.empty_rows(count), like.stated) if column is None else column
 
 
+def alike(name: str, parts: Sequence[Column | None], counts: Sequence[int]) -> list[Column]:
+    """The parts of a column of single values. Absent ones are missing values, and numbers beside text are text."""
+    there = [part for part in parts if part is not None]
+    if any(arrays.describe(part.type).is_list for part in there):
+        if len(there) < len(parts):
+            raise ValueError(f"Only some datasets have the sequences {name!r}. Choose those to join with `columns`.")
+        return there
+    has_text = any(part.type == pa.large_string() for part in there)
+    found: list[Column] = []
+    for part, count in zip(parts, counts):
+        if part is None:
+            part = ArrowColumn(pa.nulls(count, there[0].type), there[0].stated)
+        if has_text and part.is_numeric and not part.shape and part.stated.vocab is None:
+            part = ArrowColumn(part.arrow().cast(pa.large_string()), part.stated)
+        found.append(part)
+    return found
+
+
 def join(name: str, parts: Sequence[Column]) -> Column:
     """The rows of all `parts`, one after the other. Views stay views, and those of one column share it."""
     model = model_of(name, parts)
+    are_computed = [not isinstance(base_of(part), ArrowColumn) for part in parts]
+    is_as_model = [part.type == model.type and part.stated.vocab == model.stated.vocab for part in parts]
+    if any(are_computed) and model.is_sequence and all(compress(is_as_model, are_computed)):
+        alike = [part if fits else ArrowColumn(*converted([part], model)) for part, fits in zip(parts, is_as_model)]
+        return Chained(alike, model.stated)
     parts = [
         part if isinstance(base_of(part), ArrowColumn) else ArrowColumn(part.arrow(), part.stated) for part in parts
     ]

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+import pyarrow as pa
+
 from lengthwise.base.checks import brief, listed
 from lengthwise.data import arrays, merge
 from lengthwise.data.arrow_column import ArrowColumn
@@ -33,16 +36,28 @@ class Rows:
             raise ValueError(f"There is no column {brief(name)}. The columns are {listed(self.columns)}.")
         return self.by_name[name]
 
-    def piece(self, start: int, stop: int) -> "Rows":
-        """A range of rows that stands alone. Only the first piece carries the notes."""
-        columns = {name: ArrowColumn(each.arrow(start, stop), each.stated) for name, each in self.by_name.items()}
+    def piece(self, start: int, stop: int, held: set[int] | None = None) -> "Rows":
+        """A range of rows that stands alone. Only the first piece carries the notes.
+
+        With `held`, audio stays encoded, and the pieces that share that set hold each recording once among them.
+        """
+        columns = {
+            name: ArrowColumn(_range(each, start, stop, held), each.stated) for name, each in self.by_name.items()
+        }
         return Rows(columns, None if start else self.notes)
 
-    def pieces(self, size: int = PIECE_BYTES) -> Iterator["Rows"]:
-        """The rows in order, in pieces of about `size` bytes; one, even if there are no rows."""
-        row_bytes = sum(column.row_bytes() for column in self.by_name.values())
-        for part in arrays.spans_of(row_bytes, len(self), size):
-            yield self.piece(part.start, part.stop)
+    def spans(self, size: int = PIECE_BYTES) -> Iterator[slice]:
+        """Ranges of rows of about `size` bytes; one, even if there are no rows."""
+        return arrays.spans_of(sum(column.row_bytes() for column in self.by_name.values()), len(self), size)
+
+    def pieces(self, size: int = PIECE_BYTES, held: set[int] | None = None) -> Iterator["Rows"]:
+        return (self.piece(part.start, part.stop, held) for part in self.spans(size))
+
+
+def _range(column: Column, start: int, stop: int, held: set[int] | None) -> pa.Array | pa.ChunkedArray:
+    if held is not None and column.is_encoded:
+        return column.encoded(np.arange(start, min(stop, len(column))), held)
+    return column.arrow(start, stop)
 
 
 def join(parts: Sequence[Rows]) -> Rows:

@@ -1,5 +1,6 @@
 """A Hugging Face tokenizer, with the same few calls before and after version 1.0 of `tokenizers`."""
 
+import base64
 import json
 from collections.abc import Iterable
 from functools import cached_property
@@ -73,6 +74,22 @@ class Subwords:
     def _a_word(self, tokens: Iterable[object]) -> tuple[str, list[int]]:
         word = next((token for token in map(str, tokens) if token.isalpha()), "a")
         return word, self.encode([word])[0]
+
+
+class SentencePieces(Subwords):
+    """Runs a SentencePiece model, which a vocabulary keeps as a JSON string of its base64."""
+
+    _is_byte_level = False
+
+    def __init__(self, tokenizer_json: str) -> None:
+        model = base64.b64decode(json.loads(tokenizer_json))
+        self.processor = optional("sentencepiece").SentencePieceProcessor(model_proto=model)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return self.processor.encode(texts, num_threads=1)
+
+    def decode(self, ids: list[int]) -> str:
+        return self.processor.decode(ids)
 
 
 def _find(ids: list[int], part: list[int], start: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from lengthwise.base.checks import listed
 from lengthwise.data import arrays
 from lengthwise.data.arrow_column import ArrowColumn
-from lengthwise.data.column import Column, Values
+from lengthwise.data.column import Column, Draw, Values
 from lengthwise.data.field import Field
 from lengthwise.data.rows import Rows
 from lengthwise.data.split import inner_ends
@@ -20,12 +20,21 @@ class Stretch(Column):
         super().__init__(base.type, field)
         self.lengths = stops - starts
         self._base = base
+        self.is_computed = base.is_computed
+        self._starts, self._stops = starts, stops
         self._skipped_bytes = starts * base.step_bytes
 
     def fetch(self, rows: np.ndarray) -> Values:
         addresses, _, _, owner = self._base.fetch(rows)
         lengths = self.lengths.take(rows)
         return addresses + self._skipped_bytes.take(rows), lengths, int(lengths.max(initial=0)), owner
+
+    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        return self._base.stretches(rows, starts + self._starts[rows], counts)
+
+    def drawn(self, draw: Draw) -> Column:
+        base = self._base.drawn(draw)
+        return self if base is self._base else Stretch(base, self._starts, self._stops, self.stated)
 
 
 def parts_in_time(rows: Rows, first: Column, fractions: tuple[float, ...], context: int) -> list[dict[str, Column]]:
@@ -56,6 +65,8 @@ def _lengths(column: Column) -> np.ndarray:
 
 def _cut(column: Column, starts: np.ndarray, stops: np.ndarray, context: int) -> Column:
     field = replace(column.stated, context=context)
+    if column.period > 1:
+        raise ValueError("These rows have other lengths in each epoch. Call `split_time` before `apply`.")
     if column.is_sequence:
         return Stretch(column, starts, stops, field)
     steps, offsets = arrays.steps_of(arrays.whole_array(column.arrow()))

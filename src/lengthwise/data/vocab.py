@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from lengthwise.base.aliases import Json, PathLike
 from lengthwise.base.checks import brief, one_of
 from lengthwise.data import arrays
-from lengthwise.data.subwords import Subwords
+from lengthwise.data.subwords import SentencePieces, Subwords
 
 IGNORE = -100  # Losses skip this target.
 SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
 Token = str | int
-VocabKind = Literal["char", "byte", "token", "huggingface", "label"]
+VocabKind = Literal["char", "byte", "token", "huggingface", "sentencepiece", "label"]
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 _RULES = ("kind", "normalize", "pad_id", "bos_id", "eos_id", "unk_id")
 
@@ -95,7 +95,7 @@ class Vocab:
     @property
     def first_id(self) -> int:
         """The ids below this one are special."""
-        return 0 if self.kind in ("label", "huggingface") else 3 + (self.unk_id == 3)
+        return 0 if self.kind == "label" or self.has_subwords else 3 + (self.unk_id == 3)
 
     @property
     def dtype(self) -> np.dtype:
@@ -108,10 +108,14 @@ class Vocab:
     def ids(self) -> dict[Token, int]:
         return dict(zip(self.tokens[self._ordinary], range(self.first_id, len(self))))
 
+    @property
+    def has_subwords(self) -> bool:
+        return self.kind in ("huggingface", "sentencepiece")
+
     @cached_property
     def subwords(self) -> Subwords:
-        """The Hugging Face tokenizer, for a vocabulary of that kind."""
-        return Subwords(self.tokenizer_json or "")
+        """The tokenizer of such a vocabulary."""
+        return (SentencePieces if self.kind == "sentencepiece" else Subwords)(self.tokenizer_json or "")
 
     @cached_property
     def ends(self) -> tuple[list[int], list[int]]:
@@ -155,7 +159,7 @@ class Vocab:
             return self._id(text)
         if isinstance(text, str):
             text = unicodedata.normalize(self.normalize, text) if self.normalize else text
-            if self.kind == "huggingface":
+            if self.has_subwords:
                 return np.array(self.subwords.encode([text])[0], np.int64)
             if self.kind == "byte":
                 return np.frombuffer(text.encode(), np.uint8).astype(np.int64) + self.first_id
@@ -196,7 +200,7 @@ class Vocab:
             text = "".join(pieces)
         elif self.kind == "byte":
             text = "".join(pieces).encode("latin-1").decode(errors="replace")
-        elif self.kind == "huggingface":
+        elif self.has_subwords:
             return self.subwords.decode([id for id in ids if id >= 0 and id not in self._silent])
         elif self.kind == "label":
             return [piece for piece in pieces if piece is not None]

@@ -1,6 +1,7 @@
 """Build one batch of a plan: gather its items, and then run the transforms."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from lengthwise.base.aliases import Batch, Transform
 from lengthwise.base.checks import as_list, brief
+from lengthwise.base.shuffle import key_of
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import BatchShape
 from lengthwise.data.field import Field
-from lengthwise.plan.shuffle import key_of
 from lengthwise.plan.spec import Sizing
 
 # It takes the items of a plan, the edges of their packs, the place of those items in the epoch, and a row of the table.
@@ -26,30 +27,46 @@ class FieldAware(Protocol):
 
 
 class BatchBuilder:
+    """`longest` is the gather of rows that are as long as their effects can make them."""
+
     def __init__(
-        self, gather: Gather, seed: int, transform: Transform | Sequence[Transform] | None, may_sort: bool
+        self,
+        gather: Gather,
+        longest: Gather,
+        seed: int,
+        transform: Transform | Sequence[Transform] | None,
+        may_sort: bool,
     ) -> None:
-        self.gather = gather
-        self._seed = seed
+        self.gather, self._longest = gather, longest
+        self._seed, self._may_sort = seed, may_sort
         given = [transform] if callable(transform) else as_list(transform)
         if not all(map(callable, given)):
             raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
         fields = {key.name: key.column.field for key in gather.keys + gather.kept}
         self._transforms = [each.for_keys(fields) if isinstance(each, FieldAware) else each for each in given]
         self._widths: dict[int, dict[str, int]] = {}
-        self._sorted_by = np.asarray(gather.items.lengths) if gather.longest_first and may_sort else None
+
+    def with_gather(self, gather: Gather) -> "BatchBuilder":
+        builder = copy(self)
+        builder.gather = gather
+        return builder
+
+    @property
+    def _sorted_by(self) -> np.ndarray | None:
+        return np.asarray(self.gather.items.lengths) if self.gather.longest_first and self._may_sort else None
 
     def _widths_for(self, width: int, sizing: Sizing) -> dict[str, int]:
         """Under max_shapes, each key is as wide as it is in any row that fits `width`."""
         if width not in self._widths:
             items = sizing.budgeted
             fits = slice(None) if items.width else np.asarray(items.lengths) <= width
-            self._widths[width] = {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self.gather.padded}
+            self._widths[width] = {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self._longest.padded}
         return self._widths[width]
 
     def in_batch_order(self, items: np.ndarray) -> np.ndarray:
         """The items of one batch, as its rows hold them."""
-        return items if self._sorted_by is None else items[np.argsort(-self._sorted_by[items], kind="stable")]
+        lengths = self._sorted_by
+        return items if lengths is None else items[np.argsort(-lengths[items], kind="stable")]
 
     def of_epoch(self, epoch: int, sizing: Sizing, memory: BatchShape) -> Build:
         seed, is_sorted = key_of(self._seed, epoch, "values"), self._sorted_by is not None

@@ -1,6 +1,7 @@
 """What `Loader` and `Steps` share: a dataset bound to a layout, and the way from a plan's items to a framework."""
 
 import ctypes
+import math
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from lengthwise.base.aliases import Foreign, Json, Names, Transform
 from lengthwise.base.checks import as_list, brief, whole
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.layout import Layout
-from lengthwise.data.column import Column
+from lengthwise.data.column import Column, Draw
 from lengthwise.data.dataset import Dataset
 from lengthwise.feed.builder import BatchBuilder
 from lengthwise.feed.epochs import Epochs, checksum
@@ -30,23 +31,68 @@ Framework = Literal["numpy", "torch", "jax", "tensorflow"]
 class Feed(Epochs, Generic[Yielded]):
     _options: dict[str, object]  # The arguments that it was made with.
 
-    def _bind(self, dataset: Dataset, layout: Layout, keep: Names | None) -> Gather:
+    def _bind(self, dataset: Dataset, layout: Layout, keep: Names | None, seed: int) -> Gather:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"Give a lengthwise Dataset, not {brief(dataset)}. `from_rows` and `from_arrow` make one.")
         if not isinstance(layout, Layout):
             raise TypeError(f"The layout must be one such as Padded() or NextToken('text'), not {brief(layout)}")
         self.dataset, self.layout = dataset, layout
-        self._gather = layout.bind(dataset)
-        for name in as_list(keep):
-            self._gather.keep(name)
+        self._keep, self._seed = as_list(keep), whole("seed", seed, 0)
+        self._is_random = dataset.drawn("longest") is not dataset
+        self._period = math.lcm(*(column.period for column in dataset.by_name.values()))
+        self._gather = self._bound((self._seed, 0))
+        if self._period > 1 and self._gather.parts is not None:
+            raise ValueError(
+                f"{type(layout).__name__} cuts rows into parts, so their lengths must not change by epoch."
+            )
+        self._longest = self._bound("longest") if self._period > 1 else self._gather
         return self._gather
 
-    def _budget(self, limits: dict[str, int | None]) -> Budget:
+    def _bound(self, draw: Draw) -> Gather:
+        gather = self.layout.bind(self.dataset.drawn(draw))
+        for name in self._keep:
+            gather.keep(name)
+        return gather
+
+    def _gather_at(self, epoch: int) -> Gather:
+        """Random effects draw anew in each epoch."""
+        return self._bound((self._seed, epoch)) if self._is_random and epoch else self._gather
+
+    def _builder_at(self, epoch: int) -> BatchBuilder:
+        return self._builder.with_gather(self._gather_at(epoch))
+
+    def _budget(self, limits: dict[str, int | None], max_seconds: float | None) -> Budget:
+        if max_seconds is not None:
+            steps = self._steps_in(max_seconds)
+            limits = limits | {"max_tokens": min(limits["max_tokens"] or steps, steps)}
         budget = Budget(max_lattice=self._gather.max_lattice, **limits)
         for option, reason in self._gather.refuses.items():
             if getattr(budget, option) is not None:
                 raise ValueError(f"{type(self.layout).__name__} cannot take {option}: {reason}.")
+        transform = self._options["transform"]
+        for each in [transform] if callable(transform) else as_list(transform):
+            for option in getattr(each, "refuses", ()):
+                if getattr(budget, option) is not None:
+                    raise ValueError(
+                        f"{option} would count samples, since `on` computes features after batches are planned. Use "
+                        "dataset.apply('audio', LogMel()) instead, and give budgets in frames or as max_seconds."
+                    )
         return budget
+
+    def _steps_in(self, seconds: float) -> int:
+        keys, items = self._gather.keys, self._longest.items
+        rate = keys[0].column.field.step_rate if keys else None
+        if rate is None:
+            raise ValueError("max_seconds needs a layout whose first column has a rate, as audio has. Use max_tokens.")
+        if not 0 < seconds < 1e12:
+            raise ValueError(f"max_seconds must be above 0, got {seconds!r}")
+        steps, lengths = math.floor(seconds * rate + 1e-6), np.atleast_1d(items.lengths)
+        if lengths.max(initial=0) > steps and self._options["weights"] is None:
+            raise ValueError(
+                f"Row {lengths.argmax()} lasts up to {lengths.max() / rate:g} s, which is over max_seconds="
+                f"{seconds:g}. Raise that, or leave such rows out with `select` and `dataset.seconds()`."
+            )
+        return steps
 
     def _connect(
         self,
@@ -57,7 +103,7 @@ class Feed(Epochs, Generic[Yielded]):
         threads: int | None,
         may_sort: bool,
     ) -> None:
-        self._builder = BatchBuilder(self._gather, planner.seed, transform, may_sort)
+        self._builder = BatchBuilder(self._gather, self._longest, planner.seed, transform, may_sort)
         self._output = output_for(output, device)
         self._prefetch = Prefetch(None if threads is None else whole("threads", threads, 0), self._output.ahead)
         self._read_ahead = ReadAhead(self._gather, planner.groups)
@@ -101,7 +147,8 @@ class Feed(Epochs, Generic[Yielded]):
         start = self._cursor.last_start
         if start is None or start.step or start.earlier:
             raise ValueError("`unshuffle` needs the results of a whole pass, from the start of its epoch.")
-        batches = [(self._builder.in_batch_order(items), rows) for items, rows in self._batches_of(start.epoch)]
+        builder = self._builder_at(start.epoch)
+        batches = [(builder.in_batch_order(items), rows) for items, rows in self._batches_of(start.epoch)]
         return in_order(list(results), batches, self._gather.items.count)
 
     @property

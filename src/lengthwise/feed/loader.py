@@ -25,7 +25,8 @@ class Loader(Feed[Batch]):
     """Batches of a dataset, as dicts. Each pass is the next epoch, and holds every item once over all ranks.
 
     `batch_size` alone gives that many rows, shuffled. `max_tokens` caps rows x longest row, and groups rows
-    by length; `max_attention` caps rows x longest row squared. `keep` adds columns of each item's row.
+    by length; `max_seconds` does so in seconds of audio; `max_attention` caps rows x longest row squared.
+    `keep` adds columns of each item's row.
     `transform` is one or more `f(batch, rng) -> batch` on NumPy arrays, which may run on several threads
     unless `threads` is 0 or 1.
 
@@ -42,6 +43,7 @@ class Loader(Feed[Batch]):
         *,
         batch_size: int | None = None,
         max_tokens: int | None = None,
+        max_seconds: float | None = None,
         max_attention: int | None = None,
         order: Order | None = None,
         seed: int = 0,
@@ -63,9 +65,14 @@ class Loader(Feed[Batch]):
         self._options = {"order": order, "seed": seed, "drop_last": drop_last, "keep": keep, **limits}
         self._options |= {"weights": weights, "epoch_size": epoch_size, "transform": transform, "output": output}
         self._options |= {"device": device, "threads": threads, "rank": rank, "world_size": world_size}
-        gather = self._bind(dataset, layout, keep)
-        budget = self._budget(limits)
-        planner = Planner(gather.items, budget, order, seed, drop_last, item_weights(weights, gather), epoch_size)
+        self._options["max_seconds"] = max_seconds
+        gather = self._bind(dataset, layout, keep, seed)
+        budget = self._budget(limits, max_seconds)
+        # A shape must hold a row in any epoch. Without fixed shapes, each epoch is planned by its own lengths.
+        first = self._longest if budget.max_shapes else gather
+        later = [self._gather_at(epoch).items for epoch in range(1, 1 if budget.max_shapes else self._period)]
+        drawn = item_weights(weights, gather)
+        planner = Planner(first.items, budget, order, seed, drop_last, drawn, epoch_size, later)
         self._connect(planner, transform, output, device, threads, may_sort=order != "sequential")
         self._targets_per_batch: dict[int, float] = {}  # For each number of ranks, and so is the next.
         self._rows_per_batch: dict[int, float] = {}
@@ -85,7 +92,7 @@ class Loader(Feed[Batch]):
         batches, progress = self._cursor.begin(ranks)
         batches = batches._replace(table=batches.table[:, rank])
         output = output.for_pass()
-        build_any = self._builder.of_epoch(progress.start.epoch, self._planner, output.memory)
+        build_any = self._builder_at(progress.start.epoch).of_epoch(progress.start.epoch, self._planner, output.memory)
         build = partial(build_any, batches.items, batches.packs, 0)
         send, receive = output.send, output.receive
         make = build if send is None else lambda row: send(build(row))

@@ -106,6 +106,7 @@ class Steps(Feed[Step]):
         size: int,
         batch_size: int | None = None,
         max_tokens: int | None = None,
+        max_seconds: float | None = None,
         max_attention: int | None = None,
         batch_price: float | None = None,
         order: Order = "shuffle",
@@ -130,7 +131,8 @@ class Steps(Feed[Step]):
         self._options |= {"drop_last": drop_last, "weights": weights, "epoch_size": epoch_size, "transform": transform}
         self._options |= {"output": output, "device": device, "threads": threads, "rank": rank}
         self._options |= {"world_size": world_size}
-        gather = self._bind(dataset, layout, keep)
+        self._options["max_seconds"] = max_seconds
+        gather = self._bind(dataset, layout, keep, seed)
         drawn = item_weights(weights, gather)
         unpacked = replace(gather.items, pack=None)
         planner = Planner(unpacked, Budget(batch_size=self.size), order, seed, drop_last, drawn, epoch_size)
@@ -140,7 +142,7 @@ class Steps(Feed[Step]):
         if not 0 <= batch_price < 1e15:
             raise ValueError(f"batch_price must be a number of tokens, from 0 to 1e15, got {batch_price!r}")
         self.batch_price = batch_price
-        self._cutter = StepCutter(gather.items, self._budget(limits), batch_price, drawn)
+        self._cutter = StepCutter(self._longest.items, self._budget(limits, max_seconds), batch_price, drawn)
         self._shaped: dict[int, StepCutter] = {}
         super().__init__(planner, rank, world_size, gather.order_version)
 
@@ -159,9 +161,9 @@ class Steps(Feed[Step]):
         steps = f"{items.count} items, {checksum(items.lengths)}"
         return [identity | {"layout": _BUDGET_OPTIONS.sub("", identity["layout"]), "steps": steps}]
 
-    def _cutter_for(self, ranks: int) -> StepCutter:
+    def _cutter_for(self, ranks: int, gather: Gather) -> StepCutter:
         if not self._cutter.budget.max_shapes:
-            return self._cutter
+            return self._cutter.with_items(gather.items)
         if ranks not in self._shaped:
             self._shaped[ranks] = copy(self._cutter)
             self._shaped[ranks].fit_shapes(self._planner.epoch(0, 1), ranks)
@@ -169,14 +171,17 @@ class Steps(Feed[Step]):
 
     def _cuts(self, epoch: int, ranks: int) -> Iterator[Batches]:
         items, table, _ = self._cursor.plan(epoch, 1)
-        return (self._cutter_for(ranks).cut(items[start:stop], ranks) for start, stop in table[:, 0, :2])
+        cutter = self._cutter_for(ranks, self._gather_at(epoch))
+        return (cutter.cut(items[start:stop], ranks) for start, stop in table[:, 0, :2])
 
     def __iter__(self) -> Iterator[Step]:
         rank, ranks = self._ranks()
         plan, progress = self._cursor.begin(1)
         plan = plan._replace(table=plan.table[:, 0])
-        cutter, output = self._cutter_for(ranks), self._output.for_pass()
-        build = self._builder.of_epoch(progress.start.epoch, cutter, replace(output.memory, ignores_filler=True))
+        builder, output = self._builder_at(progress.start.epoch), self._output.for_pass()
+        gather = builder.gather
+        cutter = self._cutter_for(ranks, gather)
+        build = builder.of_epoch(progress.start.epoch, cutter, replace(output.memory, ignores_filler=True))
 
         def make(task: tuple[_Share, int]) -> Foreign:
             share, number = task
@@ -186,19 +191,19 @@ class Steps(Feed[Step]):
             return output.send(batch) if output.send else batch
 
         with self._read_ahead.rows(plan) as rows:
-            shares, ahead = tee(_Share(self._gather, cutter, plan.items, row, rank, ranks) for row in rows)
+            shares, ahead = tee(_Share(gather, cutter, plan.items, row, rank, ranks) for row in rows)
             tasks = ((share, number) for share in ahead for number in range(len(share.table)))
             with closing(_Stream(self._prefetch(make, tasks), make, output.receive)) as stream:
                 batches_before = 0
                 for share in shares:
                     progress.done += 1
                     batch = partial(stream.batch, batches_before, share)
-                    mine = list(map(self._builder.in_batch_order, share.mine()))
-                    yield Step(self._gather, share.items, mine, share.ranks, batch)
+                    mine = list(map(builder.in_batch_order, share.mine()))
+                    yield Step(gather, share.items, mine, share.ranks, batch)
                     batches_before += len(share.table)
 
     def _batches_of(self, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
-        shapes = self._cutter_for(1).shapes
+        shapes = self._cutter_for(1, self._gather).shapes
         for items, table, _ in self._cuts(epoch, 1):
             for start, stop, width, _ in table[:, 0].tolist():
                 yield items[start:stop], shapes[width] if shapes else stop - start
@@ -210,7 +215,7 @@ class Steps(Feed[Step]):
         firsts = np.cumsum([0] + [len(each.table) for each in cuts[:-1]])
         mixes = self._planner.epoch(0, 1), self._planner.epoch(1, 1)
         padded = [key.row_lengths for key in self._gather.padded]
-        return measure(self._cutter_for(ranks), joined(cuts), mixes, padded, self._left_out, firsts)
+        return measure(self._cutter_for(ranks, self._gather), joined(cuts), mixes, padded, self._left_out, firsts)
 
 
 class _Share:

@@ -18,6 +18,7 @@ Paths = PathLike | Iterable[PathLike]
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
 _NOT_DATA = ("readme", "license", "licence", "copying", "changelog", "citation")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 _PROSE = ("", ".txt", ".md", ".rst", ".cff")
 
 
@@ -70,16 +71,29 @@ def walk(folder: Path) -> list[str]:
         if above and is_store([entry.name for entry in entries]):  # An earlier run may have put its output here.
             return
         for entry in entries:
-            name = entry.name.lower()
-            if name.startswith((".", "~$")) or name.endswith("~") or name in ("__macosx", "thumbs.db", "desktop.ini"):
+            if _is_hidden(entry.name):
                 continue
             if entry.is_dir():
                 visit(entry.path, (*above, real))
-            elif name.partition(".")[0] not in _NOT_DATA or suffix(name) not in _PROSE:
+            elif not _is_prose(entry.name):
                 found.append(entry.path)
 
     visit(str(folder), ())
     return found
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.endswith("~") or name.lower() in _SYSTEM_FILES
+
+
+def _is_prose(name: str) -> bool:
+    return name.lower().partition(".")[0] in _NOT_DATA and suffix(name) in _PROSE
+
+
+def is_no_data(path: str) -> bool:
+    """Whether `walk` would pass over this member of an archive."""
+    names = [name for name in path.split("/") if name not in (".", "..")]
+    return any(map(_is_hidden, names)) or (bool(names) and _is_prose(names[-1]))
 
 
 def files_in(paths: Paths, only: str | None = None) -> list[Path]:

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from lengthwise.base.aliases import Json, PathLike
+from lengthwise.base.aliases import Foreign, Json, PathLike
 from lengthwise.base.checks import brief, optional
 from lengthwise.data.subwords import Subwords
 from lengthwise.data.vocab import Form, Vocab
 
 _SETTINGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
+_FILES = ("tokenizer.json", "vocab.json", *_SETTINGS)
 # Where no file names a special token, one of these is taken: the one that is put around texts, or the only one.
 _USUAL_NAMES = {
     "pad": "<pad> [PAD] <|pad|>",
@@ -67,32 +68,71 @@ def _takes_token_types(named: dict[str, Json]) -> bool | None:
 def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict[str, Json]]:
     """The text of `tokenizer.json`, and settings such as "eos_token"."""
     if isinstance(source, Pretrained):
-        named = source.special_tokens_map | {"model_input_names": source.model_input_names}  # type: ignore[attr-defined]
-        return source.backend_tokenizer.to_str(), named  # type: ignore[attr-defined]
+        return _of_object(source)
     if isinstance(source, Serializable):
         return source.to_str(), {}
     path = Path(source)
     if path.exists():
-        file = path / "tokenizer.json" if path.is_dir() else path
-        settings = [file.with_name(name) for name in _SETTINGS]
+        folder = path if path.is_dir() else path.parent
+        found = {name: folder / name for name in _FILES if (folder / name).exists()}
+        found |= {} if path.is_dir() else {"tokenizer.json": path}
     elif "/" in os.fspath(source) and path.suffix != ".json":
-        hub = optional("huggingface_hub", "tokenizers")
-        file, settings = Path(hub.hf_hub_download(source, "tokenizer.json")), []
-        for name in _SETTINGS:
-            with suppress(hub.utils.EntryNotFoundError):
-                settings.append(Path(hub.hf_hub_download(source, name)))
+        hub, found = optional("huggingface_hub", "tokenizers"), {}
+        for name in _FILES:
+            if name != "vocab.json" or "tokenizer.json" not in found:
+                with suppress(hub.utils.EntryNotFoundError):
+                    found[name] = Path(hub.hf_hub_download(source, name))
     else:
         raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
-    found = [json.loads(each.read_bytes()) for each in settings if each.exists()]
-    # The file is kept as it is, since an older version of the library cannot read what a newer one writes.
-    named = {key: value for each in found for key, value in each.items() if value not in (None, "")}
-    return file.read_text(encoding="utf-8"), named
+    settings = [json.loads(found[name].read_bytes()) for name in _SETTINGS if name in found]
+    named = {key: value for each in settings for key, value in each.items() if value not in (None, "")}
+    if "tokenizer.json" in found:
+        # The file is kept as it is, since an older version of the library cannot read what a newer one writes.
+        return found["tokenizer.json"].read_text(encoding="utf-8"), named
+    if "vocab.json" in found and "wav2vec2" in f"{named.get('model_type')} {named.get('tokenizer_class')}".lower():
+        return _of_letters(json.loads(found["vocab.json"].read_bytes()), named), named
+    raise ValueError("its tokenizer.json cannot be found. Give the tokenizer that transformers loads from it")
+
+
+def _of_object(tokenizer: Foreign) -> tuple[str, dict[str, Json]]:
+    named = tokenizer.special_tokens_map | {"model_input_names": tokenizer.model_input_names}
+    if type(tokenizer).__name__ == "Wav2Vec2CTCTokenizer":
+        rules = {name: getattr(tokenizer, name) for name in ("do_lower_case", "word_delimiter_token")}
+        return _of_letters(tokenizer.get_vocab(), named | rules), named
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ValueError("it is not built on the `tokenizers` library. Give its fast version, or its `encode` function")
+    return tokenizer.backend_tokenizer.to_str(), named
+
+
+def _of_letters(ids: dict[str, int], named: dict[str, Json]) -> str:
+    """wav2vec2's tokenizer as a `tokenizer.json`: an id for each letter, and one for the space."""
+
+    def replacing(old: str, new: str) -> dict[str, Json]:
+        return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+    space = _content(named.get("word_delimiter_token", "|"))
+    # Despite its name, `do_lower_case` makes texts upper case for a model whose letters are so.
+    cased = [(each.lower(), each) for each in ids if len(each) == 1 and each.isupper() and named.get("do_lower_case")]
+    flags = {"single_word": False, "lstrip": True, "rstrip": True, "normalized": False, "special": True}
+    parts = {
+        "version": "1.0",
+        "added_tokens": [{"id": id, "content": token, **flags} for token, id in ids.items() if len(token) > 1],
+        "normalizer": {"type": "Sequence", "normalizers": [replacing(*each) for each in [(" ", space), *cased]]},
+        "pre_tokenizer": {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False},
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": _content(named.get("unk_token", "<unk>"))},
+        "decoder": {"type": "Sequence", "decoders": [replacing(space, " "), {"type": "Fuse"}]},
+    }
+    return json.dumps(parts)
+
+
+def _content(token: Json) -> str:
+    return token["content"] if isinstance(token, dict) else str(token)
 
 
 def _special_id(role: str, named: dict[str, Json], ids: dict[str, int], ends: list[int]) -> int | None:
     token = named.get(f"{role}_token") or named.get({"bos": "cls_token", "eos": "sep_token"}.get(role, ""))
     if token is not None:
-        return ids.get(token["content"] if isinstance(token, dict) else str(token))
+        return ids.get(_content(token))
     usual = [ids[name] for name in _USUAL_NAMES[role].split() if name in ids]
     usual = [id for id in usual if id in ends] or usual
     return usual[0] if len(usual) == 1 else None

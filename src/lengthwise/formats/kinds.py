@@ -10,7 +10,7 @@ _UNPACK = "Unpack it, and give the folder"
 _SEGMENTS = "Write it as a table with the columns audio, start, end, and text or speaker, for `read_audio`"
 # For each kind: its extensions, how it starts, and the way to read it.
 _KINDS = {
-    "a Parquet file": (".parquet", rb"PAR1", "Read it with `from_arrow` or `read_traces`"),
+    "a Parquet file": (".parquet", rb"PAR1", "Read it with `from_arrow`, `read_traces` or `read_audio`"),
     "an Arrow file": (".arrow .feather", rb"ARROW1", "Open a store with `load`, or give its table to `from_arrow`"),
     "a NumPy array": (".npy .npz", rb"\x93NUMPY", "Read it with `read_traces`, or give its rows to `from_rows`"),
     "an HDF5 file": (
@@ -20,7 +20,7 @@ _KINDS = {
     ),
     "a MATLAB file": (".mat", rb"MATLAB \d", "Open it with SciPy, and give its arrays to `read_traces`"),
     "a spreadsheet": (".xlsx .xls .ods", rb"\xd0\xcf\x11\xe0", "Save it as CSV"),
-    "a tar archive": (".tar .tgz", rb".{257}ustar", _UNPACK),
+    "a tar archive": (".tar .tgz", rb".{257}ustar", f"{_UNPACK}, or read its clips with `read_audio`"),
     "a zip archive": (".zip", rb"PK\x03\x04", _UNPACK),
     "a TFRecord file": (".tfrecord .tfrecords", None, "Read it with `read_tfrecord`"),
     "an audio file": (".wav .flac .mp3 .ogg .opus", rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]", "Read it with `read_audio`"),

@@ -45,11 +45,11 @@ def read_with(
     return run(partial(_checked, read), tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
 
 
-def _checked(read: Callable[[Task], Dataset], task: Task) -> Dataset:
+def _checked(read: Callable[[Task], Dataset], task: Task) -> Rows:
     rows = read(task)
     if not isinstance(rows, Dataset):
         raise TypeError(f"`read` must return a dataset, such as `from_rows` gives, not {brief(rows)}")
-    return rows
+    return rows.piece(0, len(rows), set())
 
 
 def run(
@@ -59,10 +59,11 @@ def run(
     options: Run,
     keys: Callable[[], Sequence[str]] = list,
     check: Callable[[list[str]], None] | None = None,
+    finish: Callable[[Rows], Rows] | None = None,
 ) -> Dataset:
     """`keys` gives a text for each task that changes when its input does; with it, a run carries on after a kill.
 
-    `check` sees the names of all the columns before anything is published.
+    `check` sees the names of all the columns before anything is published. `finish` changes each piece, in order.
     """
     one_of("engine", options.engine, ENGINES)
     workers = None if options.workers is None else whole("workers", options.workers)
@@ -81,7 +82,7 @@ def run(
                 names |= dict.fromkeys(piece.columns)
                 advance(rows)
                 if piece.columns or piece.notes.left_out:
-                    yield piece
+                    yield finish(piece) if finish else piece
         if check and (names or not left_out):
             check(list(names))
         if not rows and not done:

@@ -21,6 +21,7 @@ from lengthwise.data.field import Field
 from lengthwise.data.python_values import from_values
 from lengthwise.data.vocab import Form, Vocab
 from lengthwise.formats.hugging_face import Pretrained, Serializable, vocab_of
+from lengthwise.formats.sentence_piece import is_sentencepiece, sentencepiece_vocab
 from lengthwise.formats.vocabs import GivenVocab, Where, as_vocab
 
 Split = Callable[[str], Foreign]  # It gives strings or ids, in a list, an array or a tensor.
@@ -41,10 +42,13 @@ class Tokenizer:
     ) -> "Tokenizer":
         form = "NFC" if normalize == "auto" else normalize
         function = None
+        tokenizer = getattr(tokenizer, "tokenizer", tokenizer) if hasattr(tokenizer, "feature_extractor") else tokenizer
         if tokenizer == "char":
             made = Vocab.build("char", (), form, unknown)
         elif tokenizer in ("byte", "bytes"):
             made = Vocab.build("byte", map(chr, range(256)), form)
+        elif is_sentencepiece(tokenizer):
+            made = sentencepiece_vocab(tokenizer, None if normalize == "auto" else form)
         elif isinstance(tokenizer, str | os.PathLike | Serializable | Pretrained):
             made = vocab_of(tokenizer, None if normalize == "auto" else form)
         elif callable(tokenizer):
@@ -64,9 +68,9 @@ class Tokenizer:
         """Columns of texts or token lists as ids, with one vocabulary (none, if a function gave the ids)."""
         count = len(columns[0])
         texts = columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
-        encoders = {"char": self._chars, "byte": self._bytes, "token": self._tokens, "huggingface": self._subwords}
+        encoders = {"char": self._chars, "byte": self._bytes, "token": self._tokens}
         if texts.type == pa.large_string():
-            texts, encode = _normalized(texts, self.vocab.normalize), encoders[self.vocab.kind]
+            texts, encode = _normalized(texts, self.vocab.normalize), encoders.get(self.vocab.kind, self._subwords)
         else:
             encode = self._split_already
         ids, offsets, vocab = encode(texts, lambda row: where(row % count))

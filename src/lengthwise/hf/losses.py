@@ -67,7 +67,11 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
     )
     is_known = is_stock and (usual == "next labels" or type(model).__name__.endswith(_USUAL_HEADS))
     count = min(_TRIED_ROWS, batch_size, len(source.dataset))
-    if (is_known and trainer.compute_loss_func is None) or count < 2 or trainer.is_fsdp_enabled:
+    if (
+        (is_known and trainer.compute_loss_func is None and not source.pads_left)
+        or count < 2
+        or trainer.is_fsdp_enabled
+    ):
         return usual
     rows = np.random.default_rng(0).choice(len(source.dataset), count, replace=False).tolist()
     with _trying(trainer) as weight:
@@ -85,8 +89,8 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
     if errors[best] <= tolerance:
         return usual if errors[usual] <= 2 * errors[best] + 1e-5 else best
     raise Unsuited(
-        "the loss of a batch is no mean or sum over its rows, as with in-batch negatives, class weights or labels that "
-        "the collator draws at random"
+        "the loss of a batch is no mean or sum over its rows, as with in-batch negatives, class weights, a model that "
+        "sees its padding, or labels that the collator draws at random"
     )
 
 

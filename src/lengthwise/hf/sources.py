@@ -1,7 +1,7 @@
 """Where the Trainer's steps come from: a user's own dataset and collator, or a lengthwise dataset and layout."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
@@ -14,6 +14,11 @@ from transformers import DataCollatorWithFlattening
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from lengthwise.base.aliases import Batch, Foreign
+from lengthwise.batch.key import BatchShape
+from lengthwise.batch.layout import Layout
+from lengthwise.data.column import Draw
+from lengthwise.data.dataset import Dataset
+from lengthwise.feed.outputs import output_for
 from lengthwise.feed.steps import Steps
 from lengthwise.hf.lengths import Unsuited
 from lengthwise.plan.spec import Budget, Items
@@ -31,6 +36,7 @@ class Part(NamedTuple):
 
 class Source(Protocol):
     dataset: Foreign
+    pads_left: bool
 
     def __len__(self) -> int:
         """The steps in an epoch."""
@@ -41,12 +47,36 @@ class Source(Protocol):
     def count_batches(self) -> int:
         """Those of the first epoch on this rank."""
 
-    def collate(self, rows: list[int]) -> Batch: ...
+    @property
+    def collate(self) -> Callable[[list[int]], Batch]: ...
+
+
+class LayoutRows(torch.utils.data.Dataset):
+    """A lengthwise dataset as the stock loader takes it: item numbers, which `collate` makes a batch of."""
+
+    def __init__(self, dataset: Dataset, layout: Layout, draw: Callable[[], Draw]) -> None:
+        self.dataset, self.layout, self._draw = dataset, layout, draw
+        self._gather = layout.bind(dataset)
+        self._drawn: Draw = 0, 0
+
+    def __len__(self) -> int:
+        return self._gather.items.count
+
+    def __getitem__(self, item: int) -> int:
+        return item
+
+    def collate(self, items: list[int]) -> Batch:
+        if self._drawn != (draw := self._draw()):
+            dataset, self._drawn = self.dataset.drawn(draw), draw
+            self._gather = self._gather if dataset is self._gather.dataset else self.layout.bind(dataset)
+        own_packs = np.arange(len(items) + 1) if self._gather.items.pack else None
+        return output_for("torch", None).receive(self._gather.filler(BatchShape())(np.array(items), own_packs))
 
 
 class LayoutSource:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self.dataset = steps, steps.dataset
+    def __init__(self, steps: Steps, rows: LayoutRows) -> None:
+        self._steps, self.dataset, self.collate = steps, rows, rows.collate
+        self.pads_left = getattr(rows.layout, "side", None) == "left"
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -59,11 +89,6 @@ class LayoutSource:
     def count_batches(self) -> int:
         self._steps.set_epoch(0)
         return sum(map(len, self._steps))
-
-    def collate(self, rows: list[int]) -> Batch:
-        some = self.dataset.select(rows)
-        options = {"size": len(rows), "batch_price": 1e12, "order": "sequential", "output": "torch", "world_size": 1}
-        return next(iter(next(iter(Steps(some, self._steps.layout, **options)))))  # type: ignore[arg-type]
 
 
 def plain_batches(loader: Foreign) -> BatchSampler:
@@ -106,6 +131,8 @@ class CollatorSource:
     ) -> None:
         self.dataset, self._stock, self._sampler = stock.dataset, stock, sampler
         self._size, self._count, self._rank, self._ranks, self._seed = size, count, rank, ranks, seed
+        collator = getattr(stock.collate_fn, "data_collator", stock.collate_fn)
+        self.pads_left = getattr(getattr(collator, "tokenizer", None), "padding_side", None) == "left"
         self._cutter = StepCutter(items, Budget(batch_size=batch_size), price)
 
     def __len__(self) -> int:

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 import transformers
 from accelerate import DistributedType
+from torch.utils.data import RandomSampler, SequentialSampler
 
 from lengthwise.base.aliases import Batch, Foreign
 from lengthwise.base.checks import optional
 from lengthwise.batch.layout import Layout
 from lengthwise.batch.packed import Packed
 from lengthwise.data.dataset import Dataset
-from lengthwise.feed.loader import Loader
 from lengthwise.feed.steps import Steps
 from lengthwise.hf import losses, packs, sources
 from lengthwise.hf.evaluation import Evaluation
@@ -79,10 +79,21 @@ class Mixin:
     def _get_dataloader(
         self: Any, dataset: Foreign, description: str, batch_size: int, *args: Any, **options: Any
     ) -> Foreign:
-        """A lengthwise dataset gets a plain loader, which `train` and `evaluation_loop` replace."""
+        """A lengthwise dataset gets a stock loader too, which `train` and `evaluation_loop` replace where they can."""
         if isinstance(dataset, Dataset) and self.layout is not None:
-            order = "shuffle" if options.get("is_training") else "sequential"
-            return Loader(dataset, self.layout, batch_size=batch_size, order=order, output="torch")  # type: ignore[arg-type]
+            is_training = options.get("is_training", False)
+            is_shuffled = is_training and getattr(self.args, "train_sampling_strategy", None) != "sequential"
+            rows = sources.LayoutRows(
+                dataset, self.layout, lambda: (self._seed(), int(self.state.epoch or 0) * is_training)
+            )
+            in_process = dict.fromkeys(["dataloader_prefetch_factor", "dataloader_multiprocessing_context"])
+            with (
+                patched(self, data_collator=rows.collate),
+                patched(self.args, remove_unused_columns=False, dataloader_num_workers=0, **in_process),
+                patched(self.args, dataloader_persistent_workers=False),
+            ):
+                sampler = RandomSampler if is_shuffled else SequentialSampler
+                return super()._get_dataloader(rows, description, batch_size, sampler, is_training)  # type: ignore[misc]
         if isinstance(dataset, Dataset) and "input_ids" not in dataset.columns and self.args.remove_unused_columns:
             raise ValueError("A lengthwise dataset needs a layout, as in layout=lw.ModelInputs('text', labels='text').")
         return super()._get_dataloader(dataset, description, batch_size, *args, **options)  # type: ignore[misc]
@@ -156,7 +167,7 @@ class Mixin:
             raise Unsuited("DeepSpeed and XLA need batches of a fixed number or shape")
 
     def _is_ours(self: Any, stock: Foreign) -> bool:
-        return isinstance(stock, Loader) and stock.layout is self.layout
+        return isinstance(getattr(stock, "dataset", None), sources.LayoutRows)
 
     def _is_packed(self: Any, stock: Foreign) -> bool:
         return self._is_ours(stock) and isinstance(self.layout, Packed)
@@ -167,12 +178,13 @@ class Mixin:
     def _seed(self: Any) -> int:
         return self.args.seed if self.args.data_seed is None else self.args.data_seed
 
-    def _of_layout(self: Any, stock: Loader, size: int, batch_size: int, order: Any, drop_last: bool) -> sources.Source:
+    def _of_layout(
+        self: Any, stock: Foreign, size: int, batch_size: int, order: Any, drop_last: bool
+    ) -> sources.Source:
         ranks = {"rank": self.args.process_index, "world_size": self.args.world_size}
         options = {"order": order, "seed": self._seed(), "drop_last": drop_last, "batch_price": self._price(), **ranks}
-        return sources.LayoutSource(
-            Steps(stock.dataset, self.layout, size=size, batch_size=batch_size, output="torch", **options)
-        )
+        steps = Steps(stock.dataset.dataset, self.layout, size=size, batch_size=batch_size, output="torch", **options)
+        return sources.LayoutSource(steps, stock.dataset)
 
     def _of_collator(
         self: Any, stock: Foreign, sampler: Foreign, size: int, count: int, batch_size: int
@@ -198,8 +210,8 @@ class Mixin:
         return isolated
 
     def _tell(self: Any, work: str, stock: Foreign, reason: Unsuited) -> None:
-        if self._is_ours(stock):
-            raise ValueError(f"{work} cannot use a lengthwise dataset here: {reason}.") from None
+        if self._is_packed(stock):
+            raise ValueError(f"{work} cannot use Packed here: {reason}. Use ModelInputs.") from None
         message = f"{work} runs on the stock Trainer's batches, and no faster: {reason}."
         if message not in self._told:
             self._told.add(message)

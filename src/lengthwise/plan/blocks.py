@@ -3,7 +3,7 @@
 import numpy as np
 
 from lengthwise.base.jit import kernel
-from lengthwise.plan.shuffle import index_type, key_of, shuffle_spans, shuffled
+from lengthwise.base.shuffle import index_type, key_of, shuffle_spans, shuffled
 from lengthwise.plan.spec import Blocks, Items
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from lengthwise.base.shuffle import draw_below, index_type, key_of, longest_first, runs_of, shuffle_spans
 from lengthwise.plan.cuts import Buckets, caps, cut_buckets, even_parts
 from lengthwise.plan.draws import Lineup
 from lengthwise.plan.orders import START, STOP, WIDTH, Arrangement, Batches, Job, table_of
 from lengthwise.plan.shapes import best_widths, shape_rows
-from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, runs_of, shuffle_spans
 
 # Meeting 1% more batch mates again is taken to be as bad as this many percent of padding.
 _REPEAT_PRICE = 0.16

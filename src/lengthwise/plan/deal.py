@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from lengthwise.base.shuffle import evenly, key_of
 from lengthwise.plan.blocks import group_edges
 from lengthwise.plan.orders import SECOND_WIDTH, START, STOP, WIDTH
-from lengthwise.plan.shuffle import evenly, key_of
 from lengthwise.plan.spec import Budget
 
 _SAME_COST = 1.15  # batches within this factor count as equal work

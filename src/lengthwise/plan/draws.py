@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lengthwise.plan.shuffle import GOLDEN, key_of, runs_of, shuffle_spans
+from lengthwise.base.shuffle import GOLDEN, key_of, runs_of, shuffle_spans
 
 _STRETCH = 8  # Items are shuffled within so many draws, or even steps would follow any rhythm in the file.
 

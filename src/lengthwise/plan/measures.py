@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from lengthwise.base.shuffle import runs_of
 from lengthwise.plan.orders import START, STOP, WIDTH, Batches
-from lengthwise.plan.shuffle import runs_of
 from lengthwise.plan.spec import Sizing
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lengthwise.base.shuffle import draw_below, index_type, key_of, longest_first, runs_of, shuffle_spans, shuffled
 from lengthwise.plan.blocks import BlockSchedule
 from lengthwise.plan.cuts import caps, cut_batches, even_parts
 from lengthwise.plan.draws import Draws, Lineup
 from lengthwise.plan.shapes import best_widths
-from lengthwise.plan.shuffle import draw_below, index_type, key_of, longest_first, runs_of, shuffle_spans, shuffled
 from lengthwise.plan.spec import Budget, Items
 
 START, STOP, WIDTH, SECOND_WIDTH = range(4)  # These are the columns of a table of batches.

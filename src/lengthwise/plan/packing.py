@@ -3,9 +3,9 @@
 import numpy as np
 
 from lengthwise.base.jit import inline, kernel
+from lengthwise.base.shuffle import draw_below, index_type, key_of, runs_of, shuffle_spans, shuffled
 from lengthwise.plan.draws import Lineup
 from lengthwise.plan.orders import Arrangement, Batches, Job, table_of
-from lengthwise.plan.shuffle import draw_below, index_type, key_of, runs_of, shuffle_spans, shuffled
 
 _DRAWS = 12  # random items tried for a gap before the best fit takes it
 _FULL = 0.9995  # a fill that is not worth a second try

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lengthwise.base.checks import one_of, whole
+from lengthwise.base.shuffle import key_of
 from lengthwise.plan import orders
 from lengthwise.plan.blocks import BlockSchedule
 from lengthwise.plan.by_length import ByLength
@@ -14,7 +15,6 @@ from lengthwise.plan.deal import spread
 from lengthwise.plan.draws import Draws
 from lengthwise.plan.orders import START, STOP, Batches
 from lengthwise.plan.packing import Packs
-from lengthwise.plan.shuffle import key_of
 from lengthwise.plan.spec import Blocks, Budget, Items, Nearby, Order
 
 _WAY_OUT = "Use fewer ranks, larger batches, or drop_last=True."
@@ -30,7 +30,9 @@ class Planner:
         drop_last: bool,
         weights: np.ndarray | None = None,
         epoch_size: int | None = None,
+        later: Sequence[Items] = (),
     ) -> None:
+        """`later` has the items of epochs 1, 2 and so on, if their lengths differ. Then they come round again."""
         if not items.count:
             raise ValueError("There is nothing to make batches of: the dataset has no items.")
         if order is None:
@@ -47,6 +49,10 @@ class Planner:
         self.groups = blocks.groups if blocks else 1
         self.draws = self._draws(weights, epoch_size)
         self._arranged = self._choose(orders.Job(items, budget, self.draws, blocks, self.seed))
+        self._each_epoch = [self._arranged]
+        for each in later:
+            fitted = checked_fit(budgeted_items(each, budget), budget, weights)
+            self._each_epoch.append(self._choose(orders.Job(fitted, budget, self.draws, blocks, self.seed)))
         self.shapes = self._arranged.shapes
         # A state is a place in an order, so it names this. Raise it for the jobs whose order a change moves.
         has_ties = isinstance(self._arranged, orders.AroundRandomRows) and len(self._arranged.runs) <= items.count
@@ -88,8 +94,10 @@ class Planner:
 
         `done` lists, as (ranks, steps), the stretches of it that were run on other numbers of ranks.
         """
-        batches = self._arranged.batches(epoch)
+        batches = self._each_epoch[epoch % len(self._each_epoch)].batches(epoch)
         table = batches.table
+        if len(self._each_epoch) > 1:  # Every epoch has as many batches as the one that needs most.
+            table = orders.split(table, max(each.count for each in self._each_epoch))
         if self.drop_last and self._full:
             table = table[table[:, STOP] - table[:, START] == self._full]
         for number, (then, steps) in enumerate(done):

@@ -4,6 +4,7 @@
 included, and a fixed price.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from lengthwise.base.jit import inline, kernel
 
 LENGTH, SECOND_LENGTH, BUDGETED_LENGTH, FIXED_ROWS = range(4)  # The last is 0, except under max_shapes.
-_SWEEPS = 16
-_HALVINGS = 24
+_SWEEPS = 6
+_CLOSE_ENOUGH = 1.02  # A search ends when it is within this factor of the best that can be.
 
 
 class Costs(NamedTuple):
@@ -35,12 +36,17 @@ def share_out(sizes: np.ndarray, costs: Costs, ranks: int) -> np.ndarray:
         edges = np.minimum(np.arange(fewest * ranks + 1), len(sizes))
         return _balanced(sizes, costs, edges, ranks)[1]
     usual = (len(cheapest) - 1) // ranks
-    tries = []
-    for count in sorted({ranks * min(max(usual + more, fewest), most) for more in range(3)}):
-        tries.append(_split_until(sizes, costs, _even_edges(sizes, costs, count), count))
-        if len(cheapest) - 1 <= count:
-            tries.append(_split_until(sizes, costs, cheapest, count))
-    return min((_balanced(sizes, costs, edges, ranks) for edges in tries), key=lambda found: found[0])[1]
+    best = np.inf, cheapest
+    alone = _batch_costs(sizes, costs, np.arange(len(sizes) + 1)) - costs.price
+    unpadded = 0 if sizes[0, FIXED_ROWS] else alone.sum()
+    for turns in sorted({min(max(usual + more, fewest), most) for more in range(3)}):
+        least_load = max(unpadded / ranks, alone[0]) + turns * costs.price
+        count = turns * ranks
+        for is_even in (True, False):
+            if best[0] > _CLOSE_ENOUGH * least_load and (is_even or len(cheapest) - 1 <= count):
+                edges = _split_until(sizes, costs, _even_edges(sizes, costs, count) if is_even else cheapest, count)
+                best = min(best, _balanced(sizes, costs, edges, ranks), key=itemgetter(0))
+    return best[1]
 
 
 def _balanced(sizes: np.ndarray, costs: Costs, edges: np.ndarray, ranks: int) -> tuple[float, np.ndarray]:
@@ -144,9 +150,9 @@ def _fill_in_turn(sizes: np.ndarray, costs: Costs, limit: float) -> np.ndarray:
 def _even_edges(sizes: np.ndarray, costs: Costs, count: int) -> np.ndarray:
     """At most `count` batches, of which the costliest is as cheap as it can be."""
     edges = _fill_in_turn(sizes, costs, np.inf)
-    low, high = 0.0, _batch_costs(sizes, costs, edges).max()
-    for _ in range(_HALVINGS):
-        limit = (low + high) / 2
+    low, high = 1.0, _batch_costs(sizes, costs, edges).max() + 1
+    while high > _CLOSE_ENOUGH * low:
+        limit = (low * high) ** 0.5
         tried = _fill_in_turn(sizes, costs, limit)
         if len(tried) - 1 <= count:
             high, edges = limit, tried

@@ -1,5 +1,7 @@
 """From the items of one optimizer step to its batches on all ranks."""
 
+from copy import copy
+
 import numpy as np
 
 from lengthwise.base.jit import kernel
@@ -28,6 +30,12 @@ class StepCutter:
         self._weights = weights
         scale = 1 / max(items.second.mean(), 1) if items.lattice and items.second is not None else 0
         self._costs = Costs(*map(float, (*budget.limits, price, scale)))
+
+    def with_items(self, items: Items) -> "StepCutter":
+        """For the same items in an epoch in which they are shorter."""
+        cutter = copy(self)
+        cutter.items, cutter.budgeted = items, budgeted_items(items, self.budget)
+        return cutter
 
     def fit_shapes(self, steps: Batches, ranks: int) -> None:
         """Under max_shapes, choose the widths, and the rows that go with each, from some steps of a plan."""

@@ -1,16 +1,19 @@
 """Log-mel features, computed in blocks of frames that fit the processor's cache."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from lengthwise.base.aliases import Batch, Transform
 from lengthwise.base.checks import one_of, optional, whole
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.effects import Draws, Effect, rate_of
 from lengthwise.data.field import Field
 from lengthwise.signal import mel, spectra
 from lengthwise.signal.batches import features_of
@@ -24,11 +27,11 @@ _BLOCK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
-class LogMel:
+class LogMel(Effect):
     """Called on mono samples in [-1, 1], gives (T, n_mels) float32, as the library named by `style` does.
 
-    Windows are 25 ms and hops 10 ms unless given, in samples. `normalize` gives each waveform zero mean and
-    unit variance first.
+    It is also an effect for `Dataset.apply`. Windows are 25 ms and hops 10 ms unless given, in samples. `normalize`
+    gives each waveform zero mean and unit variance first.
 
     >>> LogMel()(np.zeros(16000)).shape, LogMel("kaldi")(np.zeros(16000)).shape
     ((101, 80), (98, 80))
@@ -48,6 +51,7 @@ class LogMel:
     floor: float = _BY_STYLE  # The least power that goes into the log.
     gain: float = 1.0  # Kaldi's own programs see samples times 32768.
     normalize: bool = False
+    is_random = False
 
     def __post_init__(self) -> None:
         one_of("style", self.style, get_args(Style))
@@ -89,6 +93,22 @@ class LogMel:
         if self.style == "kaldi":
             return ((samples - self.win_length) // self.hop_length + 1) * (samples >= self.win_length)
         return ((samples - self.n_fft % 2) // self.hop_length + (self.style != "whisper")) * (samples > 0)
+
+    def result(self, column: Column) -> tuple[pa.DataType, Field]:
+        if rate_of(column, self) != self.sample_rate:
+            rate = column.field.rate
+            raise ValueError(
+                f"The audio is at {rate:g} Hz. Pass sample_rate={rate:g} to LogMel, or "
+                f"sample_rate={self.sample_rate} to `read_audio`."
+            )
+        frames = pa.large_list(pa.list_(pa.float32(), self.n_mels))
+        return frames, Field("audio", rate=self.sample_rate, settings={"features": asdict(self)})
+
+    def lengths(self, lengths: np.ndarray, choices: np.ndarray, field: Field) -> np.ndarray:
+        return self.frames(lengths)
+
+    def run(self, rows: list[np.ndarray], draws: Draws, field: Field) -> list[np.ndarray]:
+        return list(map(self, rows))
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
@@ -139,6 +159,7 @@ class LogMel:
 class _InLoader:
     features: LogMel
     column: str
+    refuses = ("max_lattice", "pad_to_multiple")  # These would count samples, since the plan knows no frames.
 
     def for_keys(self, fields: Mapping[str, Field]) -> Transform:
         rate = fields[self.column].rate if self.column in fields else None

@@ -1,6 +1,7 @@
 """Give each channel zero mean and unit variance, by the statistics of a dataset."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from lengthwise.base.checks import cores
 from lengthwise.base.jit import float_kernel
 from lengthwise.base.threads import on_threads
 from lengthwise.data import arrays
+from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.rows import Rows
 from lengthwise.signal.batches import features_of
@@ -27,7 +29,11 @@ class Normalize:
         source = dataset.sequence(column)
         column = next(name for name in dataset.columns if dataset.column(name) is source)
         self.key, width = key or column, math.prod(source.shape)
-        parts = [each for each in on_threads(_moments, Rows({"x": source}).pieces(1 << 20), cores()) if each[0]]
+        parts = [
+            each
+            for each in on_threads(partial(_moments, source), Rows({"x": source}).spans(1 << 20), cores())
+            if each[0]
+        ]
         if not parts:
             raise ValueError(f"Column {column!r} has no values to take statistics from.")
         counts, means, squares = (np.array(each, np.float64).reshape(len(parts), -1) for each in zip(*parts))
@@ -60,9 +66,9 @@ def _tiled(per_channel: np.ndarray) -> np.ndarray:
     return np.tile(np.ravel(per_channel), math.lcm(np.size(per_channel), _LANES) // np.size(per_channel))
 
 
-def _moments(piece: Rows) -> tuple[int, np.ndarray | int, np.ndarray | int]:
+def _moments(column: Column, rows: slice) -> tuple[int, np.ndarray | int, np.ndarray | int]:
     """The number of steps, and each channel's mean and summed squared distance from it."""
-    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(piece.column("x").arrow()))[0]))
+    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(column.arrow(rows.start, rows.stop)))[0]))
     if not len(values):
         return 0, 0, 0
     shift = _tiled(values[0]).astype(np.float64)  # keeps the sums small where the mean is large

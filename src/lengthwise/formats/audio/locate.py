@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lengthwise.base.checks import brief, listed
 from lengthwise.formats import files
-from lengthwise.formats.audio.clip import SUFFIXES, UNREADABLE
+from lengthwise.formats.audio.clip import SUFFIXES
 from lengthwise.formats.faults import Ambiguous
 
 _FOLDERS = ("", "clips", "wavs", "wav", "audio")
@@ -24,7 +24,7 @@ def locator(names: Sequence[str], home: Path, root: str | os.PathLike[str] | Non
         def locate(name: str) -> str:
             name = name.replace("\\", "/")
             name = name.split("/", cut)[-1]
-            bare = files.suffix(name) not in SUFFIXES + UNREADABLE
+            bare = files.suffix(name) not in SUFFIXES
             return os.path.join(base, name + ending if bare else name)
 
         return locate

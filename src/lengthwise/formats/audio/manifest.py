@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lengthwise.base.aliases import Json, PathLike
@@ -14,9 +14,11 @@ from lengthwise.formats.audio.clip import SUFFIXES, Clip, seconds
 from lengthwise.formats.audio.locate import locator
 from lengthwise.formats.audio.roles import Columns, Row, column_name
 from lengthwise.formats.faults import Faults
-from lengthwise.formats.table.dialect import TableOptions, plain
-from lengthwise.formats.table.table import NameOrPosition, Table
+from lengthwise.formats.table.dialect import Dialect, TableOptions, plain
+from lengthwise.formats.table.table import Header, NameOrPosition, Table
 
+CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 4096  # An archive is read so much at a time.
+_FOUND = "\0found"  # This key stands in for the audio of a clip that a container has found.
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _TIMES = ("start", "end", "duration")
 _COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
@@ -33,7 +35,7 @@ class ManifestReader:
     def open(self, path: Path) -> Table:
         return Table(path, self.options, finding.header_words(self.columns))
 
-    def clips(self, path: Path, faults: Faults) -> list[Clip]:
+    def clips(self, path: Path, faults: Faults, locate: Callable[[str], str] | None = None) -> list[Clip]:
         table = self.open(path)
         places: list[str] = []
         rows: list[Row] = []
@@ -42,12 +44,31 @@ class ManifestReader:
             rows += values
             places += block.places()
         faults.update(table.notes)
+        return self._clips(table, rows, places, faults, locate)
+
+    def embedded(self, path: Path, rows: list[Row], sources: list[Clip], faults: Faults) -> list[Clip]:
+        """From the fields of clips whose audio is found already. A time in those describes a clip, and cuts nothing."""
+        header = Header(path, Dialect((), 0, ()))
+        header.is_json = True
+        told = dict.fromkeys(("start", "end", "channel")) | dict(self.columns) | {"audio": _FOUND}
+        for number, row in enumerate(rows):
+            row[_FOUND] = str(number)
+        clips = replace(self, columns=told)._clips(header, rows, [each.where for each in sources], faults, str)
+        found = [(clip, sources[int(clip.path)]) for clip in clips]
+        if self.columns.get("start") is None:
+            return [source._replace(fields=clip.fields, channel=clip.channel) for clip, source in found]
+        return [clip._replace(path=source.path, member=source.member, data=source.data) for clip, source in found]
+
+    def _clips(
+        self, table: Header, rows: list[Row], places: list[str], faults: Faults, locate: Callable[[str], str] | None
+    ) -> list[Clip]:
         if not rows:
             return []
         if table.is_json:  # A key such as "offset" may first come far down.
             table.names = tuple({key: None for row in rows for key in row})
         roles = self._roles(table, rows)
-        faults.settle(columns={role: table.names[at] if table.names else at for role, at in roles.items()})
+        named = {role: table.names[at] if table.names else at for role, at in roles.items()}
+        faults.settle(columns={role: name for role, name in named.items() if name != _FOUND})
         keys: dict[str, NameOrPosition] = {role: table.names[at] if table.is_json else at for role, at in roles.items()}
         if not table.is_json:
             texts = {at for role, at in roles.items() if role not in ("duration", "channel")}
@@ -59,7 +80,9 @@ class ManifestReader:
         names = [name for row in rows if isinstance(name := row.get(keys["audio"]), str)]
         units = {role: finding.seconds_in(table, at) for role, at in roles.items() if role in _TIMES}
         channels = self._channels({str(row.get(keys["channel"])) for row in rows} if "channel" in keys else set())
-        make = _ClipMaker(keys, table.names, locator(names, path.parent, self.root), units, channels)
+        make = _ClipMaker(
+            keys, table.names, locate or locator(names, Path(table.path).parent, self.root), units, channels
+        )
         clips = []
         for where, row in zip(places, rows):
             try:
@@ -68,7 +91,7 @@ class ManifestReader:
                 faults.add(error)
         return clips if "id" in roles else list(_with_distinct_ids(clips))
 
-    def _roles(self, table: Table, rows: list[Row]) -> dict[str, int]:
+    def _roles(self, table: Header, rows: list[Row]) -> dict[str, int]:
         roles = finding.named_roles(table, self.columns)
         if not table.names:
             roles.setdefault("audio", finding.audio_column(list(rows[0].values())) or 0)

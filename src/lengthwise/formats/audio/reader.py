@@ -1,28 +1,24 @@
-"""Read a speech corpus into samples or features."""
+"""Read a speech corpus: its clips, their transcripts and their other fields."""
 
 import hashlib
-import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Literal, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lengthwise.base.aliases import Json, PathLike
+from lengthwise.base.aliases import Foreign, Json, PathLike
 from lengthwise.base.checks import brief, one_of, whole
-from lengthwise.data import arrays
-from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.dataset import Dataset
-from lengthwise.data.field import Field
 from lengthwise.data.notes import Notes
-from lengthwise.data.python_values import from_values
 from lengthwise.data.rows import Rows
-from lengthwise.data.vocab import Vocab
 from lengthwise.formats import files
-from lengthwise.formats.audio.clip import Clip, decode
+from lengthwise.formats.audio.clip import Clip
 from lengthwise.formats.audio.corpus import Corpus
+from lengthwise.formats.audio.fields import OtherColumns
+from lengthwise.formats.audio.keeping import Keep, Store, Task, first_rate, with_shared_recordings
 from lengthwise.formats.audio.manifest import ManifestReader
 from lengthwise.formats.audio.roles import ROLES
 from lengthwise.formats.engines import Engine
@@ -31,8 +27,8 @@ from lengthwise.formats.paths import Found, Pattern
 from lengthwise.formats.runner import Run, run
 from lengthwise.formats.table.dialect import TableOptions
 from lengthwise.formats.table.table import NameOrPosition
-from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
-from lengthwise.formats.vocabs import GivenLabels, GivenVocab, label_ids, labels_of
+from lengthwise.formats.tokenize import GivenForm, GivenTokenizer
+from lengthwise.formats.vocabs import GivenLabels, GivenVocab
 from lengthwise.signal.logmel import LogMel
 
 Transcribe = Callable[[dict[str, Json]], str]
@@ -41,17 +37,20 @@ _TASK_CLIPS = 64
 
 
 def read_audio(
-    path: files.Paths,
+    path: files.Paths | Foreign,
     features: LogMel | None = None,
     sample_rate: int | None = None,
     vocab: GivenVocab | None = None,
     *,
+    store: Store | None = None,
     tokenizer: GivenTokenizer = "char",
     columns: Mapping[str, NameOrPosition | None] | None = None,
     root: PathLike | None = None,
     pattern: str | None = None,
     text: bool | Transcribe = True,
     label_vocab: GivenLabels | None = None,
+    min_seconds: float = 0,
+    max_seconds: float | None = None,
     channel: int | None = None,
     first_channel: Literal[0, 1] | None = None,
     dtype: DTypeLike = "float32",
@@ -69,54 +68,92 @@ def read_audio(
     workers: int | None = None,
     progress: bool = False,
 ) -> Dataset:
-    """Read a manifest, a Kaldi directory, or a folder of audio into `audio`, `id`, and `text` or `label`.
+    """Read a speech corpus into `audio`, `id`, and `text` or `label`. Rows and batches give mono samples.
+
+    It takes a folder, a manifest, a Kaldi directory, tar or Parquet files, or a Hugging Face dataset. `store` is
+    "encoded" (each file's own bytes), "paths" (the files stay where they are) or "samples". It is "encoded" unless
+    there are `features` or a `dtype`. Clips outside `min_seconds` and `max_seconds` are left out, and counted.
 
     `columns` names a manifest's columns by role, as in {"audio": "wav", "text": 2}; with None, it has no such column.
     `root` is where its files are. `pattern` takes fields from each path, as in "{label}_{speaker}_*". `text` may be a
     function from a clip's fields to its transcript, or False for none. Channels are averaged unless `channel` or the
     manifest picks one; `first_channel` is the number from which a manifest counts them.
     """
+    store = _checked_store(store, features, sample_rate, np.dtype(dtype))
+    if not 0 <= min_seconds <= (np.inf if max_seconds is None else max_seconds):
+        raise ValueError(f"Need 0 <= min_seconds <= max_seconds, got {min_seconds!r} and {max_seconds!r}")
+    one_of("first_channel", first_channel, (0, 1, None))
+    for role in columns or ():
+        one_of("A key of `columns`", role, ROLES)
+    table_options = TableOptions(encoding, delimiter, header, quoted)
+    manifests = ManifestReader(columns or {}, root, first_channel, text is True, table_options)
+    corpus = Corpus(path, manifests, text is not False, bool(pattern))
+
+    def chunks(faults: Faults, with_audio: bool) -> Iterator[list[Clip]]:
+        found = (_described(clips, pattern, text, faults) for clips in corpus.chunks(faults, with_audio))
+        return filter(None, found)
+
+    # An archive is gone through twice, first for its columns and their vocabularies, so that it is never held whole.
+    faults = Faults(on_error, "clips")
+    listed = None if corpus.is_streamed else list(chunks(faults, with_audio=True))
+    stated_rate, class_names = corpus.stated()
+    others = OtherColumns(tokenizer, vocab, normalize, unknown, label_vocab, class_names)
+    count = sum(map(others.learn, chunks(faults, with_audio=False) if listed is None else listed))
+    if not count:
+        raise ValueError(f"{corpus.name} gives no rows. {''.join(faults.skipped[:1])}".strip())
+
+    def again() -> Iterable[list[Clip]]:
+        return chunks(Faults(on_error, "clips"), with_audio=True) if listed is None else listed
+
+    rate = (
+        features.sample_rate if features else stated_rate if sample_rate is None else whole("sample_rate", sample_rate)
+    )
+    channel = None if channel is None else whole("channel", channel, 0)
+    seconds = min_seconds, np.inf if max_seconds is None else max_seconds
+    own_rate = rate or next(filter(None, map(first_rate, again())), 0)
+    keep = Keep(store, own_rate, rate is not None, features, channel, np.dtype(dtype), on_error, seconds)
+    tasks: Iterable[Task] = _tasks(again(), others, faults)
+    tasks = tasks if listed is None else list(tasks)
+
+    def keys() -> list[str]:
+        job = _digest(keep, [(column.type, column.stated.to_json()) for column in others.models.values()])
+        if listed is not None:
+            return [_digest(job, task.clips, task.stamps, task.others.notes.skipped) for task in tasks]
+        stamps = None if callable(text) else corpus.stamps()
+        return [_digest(job, manifests, pattern, text, stamps)] * count if stamps else []
+
+    options = Run(out, overwrite, shard_bytes, engine, workers, progress)
+    finish = partial(with_shared_recordings, set()) if store == "encoded" else None
+    return run(keep, tasks, corpus.name, options, keys, finish=finish)
+
+
+def _checked_store(store: Store | None, features: LogMel | None, sample_rate: int | None, dtype: np.dtype) -> Store:
     if features is not None and not isinstance(features, LogMel):
         raise TypeError(f"features must be a LogMel, not {brief(features)}")
     if features is not None and sample_rate not in (None, features.sample_rate):
         raise ValueError(f"sample_rate={sample_rate} differs from that of the features, {features.sample_rate}.")
-    one_of("dtype", np.dtype(dtype).name, ("float32", "float16"))
-    faults, roots = Faults(on_error, "clips"), files.given(path)
-    table_options = TableOptions(encoding, delimiter, header, quoted)
-    one_of("first_channel", first_channel, (0, 1, None))
-    for role in columns or ():
-        one_of("A key of `columns`", role, ROLES)
-    manifests = ManifestReader(columns or {}, root, first_channel, text is True, table_options)
-    corpus = Corpus(manifests, text is not False, bool(pattern), faults)
-    clips = list(_described(corpus.clips(roots), Pattern(pattern) if pattern else None, text, faults))
-    if not clips:
-        raise ValueError(f"{files.named(roots)} gives no rows. {''.join(faults.skipped[:1])}".strip())
-    if vocab is not None and not any("text" in clip.fields for clip in clips):
-        vocab, label_vocab = None, label_vocab or vocab
-    others = _other_columns(clips, Tokenizer.of(tokenizer, vocab, normalize, unknown), labels_of(label_vocab, vocab))
-    channel = None if channel is None else whole("channel", channel, 0)
-    rate = features.sample_rate if features else sample_rate
-    rate = None if rate is None else whole("sample_rate", rate)
-    read = _Decode(features, rate or _first_rate(clips), rate is not None, channel, np.dtype(dtype), on_error)
-    tasks = list(_tasks(clips, Rows(others, faults)))
-
-    def keys() -> list[str]:
-        job = _digest(read, [(column.type, column.stated.to_json()) for column in others.values()])
-        return [_digest(job, task.clips, task.stamps, task.others.notes.skipped) for task in tasks]
-
-    return run(read, tasks, files.named(roots), Run(out, overwrite, shard_bytes, engine, workers, progress), keys)
+    one_of("dtype", dtype.name, ("float32", "float16"))
+    one_of("store", store, (*get_args(Store), None))
+    is_decoded = features is not None or dtype != np.float32
+    if is_decoded and store not in ("samples", None):
+        raise ValueError(
+            f"store={store!r} keeps the audio as it is. Leave out `features` and `dtype`, and compute features as rows "
+            "are fetched, with `dataset.apply('audio', LogMel())`."
+        )
+    return store or ("samples" if is_decoded else "encoded")
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def _described(
-    clips: Iterator[Clip], pattern: Pattern | None, text: bool | Transcribe, faults: Faults
-) -> Iterator[Clip]:
+def _described(clips: list[Clip], pattern: str | None, text: bool | Transcribe, faults: Faults) -> list[Clip]:
+    named, kept = Pattern(pattern) if pattern else None, []
+    uses = Counter((clip.path, clip.member) for clip in clips if clip.data is None)
     for clip in clips:
+        name = (clip.where if clip.member else clip.path).replace("\\", "/")
         try:
-            clip.fields.update(pattern.fields(Found(clip.path, clip.path.replace("\\", "/"))) if pattern else {})
+            clip.fields.update(named.fields(Found(clip.path, name)) if named else {})
         except ValueError as error:
             faults.add(error)
             continue
@@ -124,99 +161,21 @@ def _described(
             clip.fields["text"] = text(dict(clip.fields))
         elif not text:
             clip.fields.pop("text", None)
-        yield clip
+        kept.append(clip._replace(is_shared=True) if uses[clip.path, clip.member] > 1 else clip)
+    return kept
 
 
-def _other_columns(clips: list[Clip], tokenizer: Tokenizer, label_vocab: Vocab | None) -> dict[str, ArrowColumn]:
-    """All but the audio. The vocabularies are known before decoding starts, so no shard is written twice."""
-
-    def where(row: int) -> str:
-        return clips[row].where
-
-    columns = {}
-    names = {name: None for clip in clips for name in clip.fields}
-    for name in sorted(names, key=lambda name: (name != "text", name != "id", name)):
-        values: list[Json] = [clip.fields.get(name) for clip in clips]
-        odd_row = next((row for row, value in enumerate(values) if not isinstance(value, str)), None)
-        if name == "text":
-            if odd_row is not None:
-                raise ValueError(f"{where(odd_row)}: the transcript is {brief(values[odd_row])}, not text.")
-            (columns[name],) = tokenizer([arrays.strings(values)], where)
-        elif name == "label":
-            labels, vocab = label_ids(values, label_vocab, where)
-            columns[name] = ArrowColumn(arrays.from_numpy(labels), Field("class", vocab=vocab))
-        elif odd_row is None:
-            columns[name] = ArrowColumn(arrays.strings(values))
-        else:
-            try:
-                columns[name] = ArrowColumn(from_values(values, name))
-            except ValueError:  # The values are of mixed types.
-                columns[name] = ArrowColumn(arrays.strings([json.dumps(value) for value in values]))
-    return columns
-
-
-def _first_rate(clips: list[Clip]) -> int:
-    for clip in clips:
-        with suppress(ValueError, OSError):
-            return decode(clip._replace(start=0, end=0.01, channel=None), None, None)[1]
-    return 0  # every clip is bad, and the first task will say why
-
-
-class _Task(NamedTuple):
-    clips: list[Clip]
-    stamps: list[object]
-    others: Rows
-
-
-def _tasks(clips: list[Clip], others: Rows) -> Iterator[_Task]:
-    start, size = 0, 0.0
-    stamps: list[object] = []
-    for stop, clip in enumerate(clips, 1):
-        stamps.append(stamp := files.stamp(clip.path))
-        if clip.end is not None:
-            size += (clip.end - clip.start) * 32000
-        elif stamp is not None:
-            size += stamp[1]
-        if size >= _TASK_BYTES or len(stamps) == _TASK_CLIPS or stop == len(clips):
-            yield _Task(clips[start:stop], stamps, others.piece(start, stop))
-            start, size, stamps = stop, 0, []
-
-
-@dataclass(frozen=True)
-class _Decode:
-    features: LogMel | None
-    rate: int
-    resample: bool
-    channel: int | None
-    dtype: np.dtype
-    on_error: OnError
-
-    def __call__(self, task: _Task) -> Rows:
-        faults, kept, sounds = Faults(self.on_error, "clips"), [], []
-        for number, clip in enumerate(task.clips):
-            try:
-                sound, rate = decode(clip, self.channel, self.rate if self.resample else None)
-                sound = self.features(sound) if self.features else sound
-                if not len(sound):
-                    raise ValueError(f"{clip.where}: it is too short to give one frame.")
-            except (ValueError, OSError) as error:
-                faults.add(error)
-                continue
-            if not self.resample and rate != self.rate:
-                raise ValueError(
-                    f"{clip.path} is at {rate} Hz, and the first file at {self.rate} Hz. Pass sample_rate "
-                    "(--sample-rate) to bring all to one rate."
-                )
-            kept.append(number)
-            sounds.append(sound)
-        shape = (0, self.features.n_mels) if self.features else (0,)
-        values = np.concatenate(sounds or [np.empty(shape)])
-        if self.dtype == np.float16 and np.abs(values).max(initial=0) > 65504:
-            raise ValueError(f"{task.clips[0].where} or a clip after it has values beyond float16. Use float32.")
-        settings = {"features": asdict(self.features)} if self.features else {}
-        audio = arrays.sequences(values.astype(self.dtype, copy=False), arrays.starts_of(list(map(len, sounds))))
-        columns = {"audio": ArrowColumn(audio, Field("audio", rate=self.rate or None, settings=settings))}
-        for name, column in task.others.by_name.items():
-            data = column.take(np.array(kept, np.int64)) if faults.skipped else column.arrow()
-            columns[name] = ArrowColumn(data, column.stated)
-        return Rows(columns, Notes().update(task.others.notes, faults))
+def _tasks(chunks: Iterable[list[Clip]], others: OtherColumns, notes: Notes) -> Iterator[Task]:
+    for clips in chunks:
+        rows, notes = Rows(others.of(clips), notes), Notes()
+        start, size = 0, 0.0
+        stamps: list[object] = []
+        for stop, clip in enumerate(clips, 1):
+            stamps.append(stamp := files.stamp(clip.path) if clip.data is None else None)
+            if clip.end is not None:
+                size += (clip.end - clip.start) * (2 if clip.in_samples else 32000)
+            else:
+                size += clip.member[1] if clip.member else stamp[1] if stamp else len(clip.data or b"")
+            if size >= _TASK_BYTES or len(stamps) == _TASK_CLIPS or stop == len(clips):
+                yield Task(clips[start:stop], stamps, rows.piece(start, stop))
+                start, size, stamps = stop, 0, []

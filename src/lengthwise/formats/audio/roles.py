@@ -15,7 +15,7 @@ from lengthwise.formats.table.table import Header, NameOrPosition
 # The names that each role goes by, the likeliest first.
 ROLES = {
     "audio": "audio_filepath audio_file audio_path wav_filename wav_path path file_name file_path audio wav file",
-    "text": "text sentence transcript transcription normalized_text wrd txt",
+    "text": "text sentence transcript transcription normalized_text wrd txt words",
     "id": "id utt_id utterance_id",
     "speaker": "speaker speaker_id speaker_name client_id spk_id",
     "label": "label class",

@@ -23,6 +23,7 @@ from lengthwise.data.python_values import arrays_of_rows
 from lengthwise.data.rows import Rows
 from lengthwise.data.vocab import IGNORE, Vocab
 from lengthwise.formats import files
+from lengthwise.formats.audio import embedded
 from lengthwise.formats.engines import Engine
 from lengthwise.formats.objects import arrow
 from lengthwise.formats.objects.delimited import typed_tables
@@ -130,14 +131,16 @@ class _Read:
             return f"Row {first + row}"
 
         data = {}
+        sounds = {name: embedded.encoded_column(table, name, first) for name in embedded.audio_columns(table)}
         for name, chunks in zip(table.column_names, table.columns):
             array = arrays.copied(chunks) if self.copies else arrays.whole_array(chunks)
             data[name] = array if self.is_conformed else conform(array, name, first)
         fields = _fields_in(table.schema)
         columns: dict[str, Column] = {name: ArrowColumn(array, fields.get(name)) for name, array in data.items()}
+        columns |= sounds
         texts = _texts({name: data[name] for name in self.text}, where)
         words = None
-        if texts and self.tokenizer.vocab.kind == "huggingface" and pa.types.is_large_list(texts[0].type):
+        if texts and self.tokenizer.vocab.has_subwords and pa.types.is_large_list(texts[0].type):
             words = [Words.of(each, self.tokenizer.vocab) for each in texts]
             field = Field("tokens", vocab=self.tokenizer.vocab, bare=True)
             columns |= {name: ArrowColumn(each.ids, field) for name, each in zip(self.text, words)}
@@ -197,9 +200,8 @@ def _texts(columns: dict[str, pa.Array], where: Where) -> list[pa.Array]:
 def _fields_in(schema: pa.Schema) -> dict[str, Field]:
     """The class names that Hugging Face keeps in a table's metadata, and the fields that `to_arrow` does."""
     fields = {}
-    features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-    for name, feature in features.items():
-        step = feature.get("feature", feature) if isinstance(feature, dict) else {}
+    for name, feature in embedded.features_in(schema).items():
+        step = feature.get("feature", feature)
         if isinstance(step, dict) and step.get("_type") == "ClassLabel" and "names" in step:
             fields[name] = Field(vocab=Vocab("label", tuple(step["names"])))
     for column in schema:

@@ -46,7 +46,7 @@ class JsonBlock:
                 raise ValueError(f"{self.lines.where(at)}: not JSON ({cause}). Give one object a line.") from None
             if not isinstance(row, dict):
                 raise ValueError(f"{self.lines.where(at)}: {brief(row)} is not a JSON object.")
-            rows.append(_flat(row) if line.count(b"{") > 1 else row)
+            rows.append(flat(row) if line.count(b"{") > 1 else row)
         return rows
 
     def labels(self, column: int) -> list[Json]:
@@ -82,12 +82,12 @@ class JsonBlock:
         return [arrays.strings([row[name] for row in rows]) for name in names]
 
 
-def _flat(row: dict[str, Json], prefix: str = "") -> dict[str, Json]:
-    flat: dict[str, Json] = {}
+def flat(row: dict[str, Json], prefix: str = "") -> dict[str, Json]:
+    found: dict[str, Json] = {}
     for key, value in row.items():
         deeper = isinstance(value, dict) and prefix.count(".") < _DEPTH
-        flat |= _flat(value, f"{prefix}{key}.") if deeper else {prefix + key: value}
-    return flat
+        found |= flat(value, f"{prefix}{key}.") if deeper else {prefix + key: value}
+    return found
 
 
 def json_lines(blocks: Iterator[Lines]) -> Iterator[Lines]:

@@ -24,6 +24,8 @@ SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES)
 class Header:
     """The columns of a table, in a file or in memory."""
 
+    is_json = False  # Its rows are dicts by name.
+
     def __init__(self, path: str | Path, dialect: Dialect) -> None:
         self.path, self.dialect = path, dialect
         self.names, self.width = dialect.names, dialect.width
