@@ -109,7 +109,7 @@ def test_concat_merges_vocabularies(write):
     assert (texts(both), [row["from"] for row in both]) == (["xz", "ax"], [0, 1])
     with pytest.raises(ValueError, match="another tokenizer"):
         lw.concat(lw.read_text(write("a.txt", "x")), lw.read_text(write("b.txt", "x"), tokenizer="byte"))
-    with pytest.raises(ValueError, match="other columns"):
+    with pytest.raises(ValueError, match="Only some datasets have the sequences"):
         lw.concat(both, numbered([1]))
 
 

@@ -173,7 +173,10 @@ FOREIGN = {
 @pytest.mark.parametrize("read", [lw.read_text, lw.read_audio, lw.read_tfrecord, lw.read_traces])
 def test_a_file_of_another_kind_is_named(write, name, read):
     kind, content = FOREIGN[name]
-    if read is not lw.read_traces or name in ("a.tar", "a.h5"):
+    if read is lw.read_audio and name in ("a.tar", "a.parquet"):
+        with pytest.raises(ValueError, match="no audio|no column that holds audio"):
+            read(write(name, content))
+    elif read is not lw.read_traces or name in ("a.tar", "a.h5"):
         with pytest.raises(ValueError, match=f"is {kind}"):
             read(write(name, content))
     else:

@@ -104,6 +104,7 @@ MARKING = (
 )
 THINKING = TURN.replace("{{ m.content", "{{ '[think]' if loop.last and m.role == 'assistant' }}{{ m.content")
 INST = "{{ '[INST] %s [/INST]' % m.content if m.role == 'user' else ' %s<|im_end|>' % m.content.strip() }}{% endfor %}"
+ENDINGS = "{{ '<|endoftext|>' if loop.last and m.role == 'assistant' else '<|im_end|>' }}"
 LAST_TOKEN = "{% if not add_generation_prompt %}<|endoftext|>{% endif %}"
 
 
@@ -113,6 +114,8 @@ LAST_TOKEN = "{% if not add_generation_prompt %}<|endoftext|>{% endif %}"
         (EACH + MARKING, ["It is 4.!", "Four, née 4!"]),
         (EACH + TURN + ASK + LAST_TOKEN, ["It is 4." + END, TURNS[3][1] + END + "<|endoftext|>"]),
         (EACH + THINKING + ASK, ["It is 4." + END, "[think]" + TURNS[3][1] + END]),
+        (EACH + TURN + "<|im_start|>assistant\n{{ '' }}", ["It is 4." + END, TURNS[3][1] + END]),
+        (EACH + TURN.replace("<|im_end|>", ENDINGS) + ASK, ["It is 4." + END, TURNS[3][1] + "<|endoftext|>\n"]),
         (EACH + INST, [" It is 4.<|im_end|>", " Four, née 4<|im_end|>"]),
     ],
 )
@@ -136,6 +139,20 @@ def test_calls_of_tools_are_targets_and_their_results_are_not(tokenizer):
     calls = "{% for call in m.tool_calls or [] %}CALL {{ call.function.name }}{% endfor %}{{ m.content"
     chats = lw.read_chat([shared], tokenizer, template="{{ tools }}" + EACH + TURN.replace("{{ m.content", calls) + ASK)
     assert said(tokenizer, chats[0]) == ["CALL add" + END, "Four." + END] and not chats.left_out
+    chats = lw.read_chat([shared], tokenizer, template=EACH + THINKING.replace("{{ m.content", calls) + ASK)
+    assert said(tokenizer, chats[0]) == ["CALL add" + END, "[think]Four." + END]
+
+
+def test_a_table_adds_no_arguments_to_a_call(tokenizer, tmp_path):
+    calls = [{"role": "assistant", "tool_calls": [{"function": {"arguments": {name: 1}}}]} for name in "xy"]
+    records = [{"messages": [MESSAGES[0], call]} for call in calls]
+    pyarrow.parquet.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    assert contents(lw.read_chat(tmp_path / "a.parquet", tokenizer)) == contents(lw.read_chat(records, tokenizer))
+
+
+def test_the_assistant_may_speak_first(tokenizer):
+    row = lw.read_chat([[{"role": "assistant", "content": "You"}, *MESSAGES[:2]]], tokenizer)[0]
+    assert said(tokenizer, row) == ["You" + END, "It is 4." + END]
 
 
 @pytest.mark.parametrize(

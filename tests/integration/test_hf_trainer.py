@@ -110,6 +110,43 @@ def test_where_it_cannot_be_exact_it_says_so_and_trains_as_the_stock_one(tmp_pat
         pair(tmp_path, **options)
 
 
+def test_class_weights_are_found_where_one_class_is_rare(tmp_path):
+    rows = [row | {"labels": int(n == 7)} for n, row in enumerate(exact.own_rows("classifier")[:24] * 5)]
+    with pytest.warns(UserWarning, match="class weights"):
+        pair(tmp_path, rows=rows, methods=loss_by(lambda x, y: F.cross_entropy(x, y, torch.tensor([1.0, 9, 1]))))
+
+
+def bert_for(kind):
+    def model():
+        config = exact.model_of("classifier").config  # This also sets the seed.
+        config.num_labels = 2
+        return getattr(transformers, kind)(config)
+
+    return model
+
+
+def test_a_softmax_over_positions_sees_the_padding(tmp_path):
+    rows = [
+        {"input_ids": row["input_ids"], "start_positions": 0, "end_positions": 1} for row in exact.own_rows("causal")
+    ]
+    with pytest.warns(UserWarning, match="sees its padding"):
+        pair(tmp_path, rows=rows, model=bert_for("BertForQuestionAnswering"))
+
+
+@pytest.mark.filterwarnings("error:.*stock Trainer")
+def test_multiple_choice(tmp_path):
+    def collate(rows):
+        flat = exact.collate(
+            [{"input_ids": ids, "attention_mask": [1] * len(ids)} for row in rows for ids in row["input_ids"]]
+        )
+        return {name: value.view(len(rows), 2, -1) for name, value in flat.items()} | {
+            "labels": torch.ones(len(rows)).long()
+        }
+
+    rows = [{"input_ids": [row["input_ids"], row["input_ids"][1:]]} for row in exact.own_rows("causal")[:24]]
+    pair(tmp_path, rows=rows, model=bert_for("BertForMultipleChoice"), given={"data_collator": collate})
+
+
 def test_a_layout_falls_back_on_stock_batches_too(tmp_path):
     options = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
     ours = exact.trainer_of("classifier", tmp_path, False, model=with_batch_norm(), **options)

@@ -107,6 +107,16 @@ def test_tags_go_to_the_first_subword_of_their_word(model, most, tmp_path):
     assert next(iter(lw.Steps(dataset, layout, size=40))).targets == (np.array(expected["labels"]) != -100).sum()
 
 
+@pytest.mark.parametrize("pair", [None, OTHERS])
+def test_a_tokenizer_that_truncates_on_the_left(pretrained, tmp_path, pair):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained(MODELS[0]), truncation_side="left")
+    dataset = lw.from_rows(ROWS, text=["text", "other"], tokenizer=tokenizer, out=tmp_path / "store")
+    expected = dict(tokenizer(TEXTS, pair, padding=True, **cut(9)))
+    assert first_batch(dataset, lw.ModelInputs(pair=pair and "other", truncate=9)) == expected
+    done = lw.from_rows(map(tokenizer, TEXTS), tokenizer=tokenizer)
+    assert pair or first_batch(done, lw.ModelInputs("input_ids", truncate=9)) == expected
+
+
 def test_a_model_without_token_types_gets_none(pretrained):
     dataset = lw.from_rows(ROWS, text="text", tokenizer=pretrained("distilbert/distilbert-base-uncased"))
     assert list(first_batch(dataset, lw.ModelInputs())) == ["input_ids", "attention_mask"]

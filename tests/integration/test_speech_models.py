@@ -138,7 +138,8 @@ def test_lhotse(write, tmp_path):
     path = write("audio/a.flac", encoded(np.stack([chirp(6), chirp(6, seed=1)], 1)))
     recordings = lhotse.RecordingSet([lhotse.Recording.from_file(path)])
     supervisions = lhotse.SupervisionSet.from_segments(
-        lhotse.SupervisionSegment(f"s{n}", "a", n + 0.25, 1.5, n % 2, f"say {n}", speaker=f"p{n}") for n in range(4)
+        lhotse.SupervisionSegment(f"s{n}", "a", n + 0.7001, 0.6503, n % 2, f"say {n}", speaker=f"p{n}")
+        for n in range(4)
     )
     cuts = (
         lhotse.CutSet.from_manifests(recordings, supervisions).trim_to_supervisions(keep_overlapping=False).to_eager()
@@ -151,13 +152,17 @@ def test_lhotse(write, tmp_path):
         assert texts(dataset) == [cut.supervisions[0].text for cut in cuts] and dataset[3]["speaker"] == "p3"
         assert all(np.array_equal(row["audio"], cut.load_audio()[0]) for row, cut in zip(dataset, cuts, strict=True))
     assert lw.read_audio(tmp_path / "x_recordings_dev.jsonl.gz", text=False).lengths().tolist() == [96000]
+    (tmp_path / "shar").mkdir()
+    cuts.to_shar(tmp_path / "shar", fields={"recording": "flac"})
+    with pytest.raises(ValueError, match="Shar format"):
+        lw.read_audio(tmp_path / "shar")
     piped = cuts[0].copy(
         recording=lhotse.utils.fastcopy(cuts[0].recording, sources=[lhotse.AudioSource("command", [0, 1], "true")])
     )
     for cut, message in [
         (cuts[0].mix(cuts[1]), "MixedCut"),
         (cuts[0].perturb_speed(1.1), "changed by 'Speed'"),
-        (cuts[0].truncate(duration=1), "only a part"),
+        (cuts[0].truncate(duration=0.3), "only a part"),
         (piped, "never run"),
     ]:
         lhotse.CutSet([cuts[2], cut]).to_file(tmp_path / "cuts.jsonl")

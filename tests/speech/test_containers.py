@@ -124,6 +124,12 @@ def test_speechbrain(write, tmp_path):
     assert dataset[5]["id"] == "part" and np.array_equal(dataset[5]["audio"], dataset[4]["audio"][800:4000])
 
 
+def test_speechbrains_tables_count_samples(write):
+    whole = lw.read_audio(write("4.flac", CLIPS[4]))[0]["audio"]
+    table = write("a.csv", "ID,duration,wav,start,stop,spk_id\na,0.2,4.flac,1600,4800,x\n")
+    assert np.array_equal(lw.read_audio(table)[0]["audio"], whole[1600:4800])
+
+
 def test_real_cuts(data):
     fixtures = data / "lhotse-cuts/test/fixtures"
     assert texts(lw.read_audio(fixtures / "ljspeech/cuts.json")) == ["IN EIGHTEEN THIRTEEN", "EIGHT THE PRESS YARD"]

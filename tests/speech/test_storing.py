@@ -172,6 +172,7 @@ def test_the_command_and_other_programs_read_an_encoded_store(write, tmp_path):
     path = write("a.flac", encoded(chirp(1)))
     assert command("prepare", "audio", path, tmp_path / "s", "--max-seconds", 2).returncode == 0
     assert "encoded" in command("info", tmp_path / "s").stdout
+    assert "max_seconds=9" in command("plan", tmp_path / "s", "--max-seconds", 9).stdout
     table = pa.ipc.open_file(next((tmp_path / "s").glob("*.arrow"))).read_all()
     assert table["audio"][0]["bytes"].as_py() == path.read_bytes()
     with pytest.raises(ValueError, match="keeps the audio as it is"):

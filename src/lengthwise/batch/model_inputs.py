@@ -55,19 +55,18 @@ class _Text:
     before: list[int]
     after: list[int]
     kept: np.ndarray
-    tail: int = 0  # The special tokens that the rows end in already. Truncation spares these.
+    held: tuple[int, int] = 0, 0  # The special tokens that the rows begin and end in already. Truncation spares these.
 
     @classmethod
     def of(cls, column: Column, most: int | None) -> "_Text":
         vocab = column.field.vocab
         before, after = vocab.ends if vocab else ([], [])
-        tail = 0
-        has_them = has_special_tokens(column)
+        held = (len(before), len(after)) if (has_them := has_special_tokens(column)) else (0, 0)
         if has_them or not column.field.bare:
-            before, after, tail = [], [], len(after) if has_them else 0
+            before, after = [], []
         if most is None:
             return cls(column, before, after, column.lengths)
-        return cls(column, before, after, np.minimum(column.lengths, _room(most, len(before + after), tail)), tail)
+        return cls(column, before, after, np.minimum(column.lengths, _room(most, len(before + after), sum(held))), held)
 
     @property
     def cut_tokens(self) -> np.ndarray:
@@ -75,10 +74,13 @@ class _Text:
 
     def stretches(self, key: Key) -> list[Stretch]:
         """What is kept of a key that has as many steps as this text, and as many before and after it."""
-        ends = len(key.after) + self.tail
-        heads = self.kept + (len(key.before) - self.tail)
-        last = [Stretch(key, np.broadcast_to(ends, len(heads)), key.row_lengths - ends)] if ends else []
-        return [Stretch(key, heads), *last]
+        vocab = self.column.field.vocab
+        sizes = key.row_lengths - self.cut_tokens
+        if vocab is not None and vocab.truncates_left:
+            heads = np.minimum(sizes, len(key.before) + self.held[0])
+        else:
+            heads = np.maximum(sizes - len(key.after) - self.held[1], 0)
+        return [Stretch(key, heads), Stretch(key, sizes - heads, heads + self.cut_tokens)]
 
     def truncated(self, key: Key) -> Key:
         if not self.cut_tokens.any():

@@ -44,6 +44,7 @@ def verify(store: s.Store) -> None:
 def plan(
     store: s.Store,
     max_tokens: Annotated[list[int] | None, Option(help="A budget to try. Repeatable.")] = None,
+    max_seconds: Annotated[list[float] | None, Option(help="The same in seconds of audio. Repeatable.")] = None,
     batch_size: Annotated[list[int] | None, Option(help="A batch size to try. Repeatable.")] = None,
     column: Annotated[list[str] | None, Option(help="Group on this column; by default on all. Repeatable.")] = None,
     world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
@@ -53,7 +54,9 @@ def plan(
     """Compare orders and budgets, from the lengths alone."""
     dataset = stores.load(store)
     columns = column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
-    choices = compare.compare(dataset, columns, max_tokens or [], batch_size or [], world_size, max_shapes)
+    given = {"max_tokens": max_tokens, "max_seconds": max_seconds, "batch_size": batch_size}
+    budgets = [(name, size) for name, sizes in given.items() for size in sizes or ()]
+    choices = compare.compare(dataset, columns, budgets, world_size, max_shapes)
     s.say(compare.as_table(choices))
     if plot is not None:
         compare.draw(choices, dataset.lengths(columns[0]), columns[0], plot)

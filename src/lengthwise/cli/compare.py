@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from lengthwise.base.aliases import PathLike
+from lengthwise.base.aliases import Json, PathLike
 from lengthwise.base.checks import optional
 from lengthwise.batch.padded import Padded
 from lengthwise.cli.terminal import printable, table
@@ -25,23 +26,22 @@ class Choice(NamedTuple):
 
 
 def compare(
-    dataset: Dataset, columns: list[str], max_tokens: list[int], batch_sizes: list[int], ranks: int, shapes: int | None
+    dataset: Dataset, columns: list[str], budgets: list[tuple[str, Json]], ranks: int, shapes: int | None
 ) -> list[Choice]:
     """With no budget given, it takes those of about 32 rows a batch."""
     lengths = dataset.lengths(columns[0])
-    if not max_tokens and not batch_sizes:
+    if not budgets:
         longest = max(int(dataset.lengths(name).max()) for name in columns if dataset.column(name).is_sequence)
-        max_tokens, batch_sizes = [max(round(lengths.mean() * _USUAL_ROWS), longest, 1)], [_USUAL_ROWS]
+        budgets = [("max_tokens", max(round(lengths.mean() * _USUAL_ROWS), longest, 1)), ("batch_size", _USUAL_ROWS)]
     orders: list[Order] = ["length", "shuffle", "sequential", Nearby()]
     loader = partial(
         Loader, dataset, Padded(*columns, special_tokens=False), rank=0, world_size=ranks, max_shapes=shapes
     )
-    budgets = {f"max_tokens={size}": partial(loader, max_tokens=size) for size in max_tokens}
-    budgets |= {f"batch_size={size}": partial(loader, batch_size=size) for size in batch_sizes}
-    choices = [
-        Choice(name, str(order), make(order=order).report()) for name, make in budgets.items() for order in orders
+    tried = product(budgets, orders)
+    return [
+        Choice(f"{name}={size}", str(order), loader(order=order, **{name: size}).report())
+        for (name, size), order in tried
     ]
-    return choices
 
 
 def as_table(choices: list[Choice]) -> Iterator[str]:

@@ -24,6 +24,7 @@ Token = str | int
 VocabKind = Literal["char", "byte", "token", "huggingface", "sentencepiece", "label"]
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 _RULES = ("kind", "normalize", "pad_id", "bos_id", "eos_id", "unk_id")
+_LATER = ("token_types", "truncates_left")  # Version 1 of the format has neither.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,6 +49,7 @@ class Vocab:
     saved_ends: tuple[list[int], list[int]] | None = None  # With these, `ends` needs no tokenizer.
     split: Callable[[str], Sequence[str]] | None = None  # A user's function is code, so it is never stored.
     token_types: bool | None = None  # Whether the model takes `token_type_ids`, if its files or its tokenizer say.
+    truncates_left: bool = False  # Its tokenizer keeps the end of a text that is too long.
 
     def __post_init__(self) -> None:
         one_of("A vocabulary's kind", self.kind, get_args(VocabKind))
@@ -224,15 +226,14 @@ class Vocab:
 
     def to_json(self) -> dict[str, Json]:
         rules = {name: getattr(self, name) for name in _RULES}
-        subwords = {"tokenizer_json": self.tokenizer_json, "ends": self.saved_ends, "token_types": self.token_types}
-        return rules | {"tokens": list(self.tokens)} | subwords
+        subwords = {name: getattr(self, name) for name in ("tokenizer_json", *_LATER)}
+        return rules | {"tokens": list(self.tokens), "ends": self.saved_ends} | subwords
 
     @classmethod
     def from_json(cls, saved: Json) -> "Vocab":
         rules = {name: saved[name] for name in (*_RULES, "tokenizer_json")}
-        return cls(
-            **rules, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"), token_types=saved.get("token_types")
-        )
+        later = {name: saved[name] for name in _LATER if name in saved}
+        return cls(**rules, **later, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"))
 
     def save(self, path: PathLike) -> None:
         """Write the vocabulary as JSON. Readers take the path as `vocab`."""

@@ -54,7 +54,7 @@ def vocab_of(source: PathLike | Serializable | Pretrained, normalize: Form | Non
     # Models that have only an EOS, such as GPT-2, use it for all three.
     pad, bos = (eos if id is None else id for id in (pad, bos))
     vocab = Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer_json, (before, after))
-    return replace(vocab, token_types=_takes_token_types(named))
+    return replace(vocab, token_types=_takes_token_types(named), truncates_left=named.get("truncation_side") == "left")
 
 
 def _takes_token_types(named: dict[str, Json]) -> bool | None:
@@ -80,7 +80,7 @@ def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict
         hub, found = optional("huggingface_hub", "tokenizers"), {}
         for name in _FILES:
             if name != "vocab.json" or "tokenizer.json" not in found:
-                with suppress(hub.utils.EntryNotFoundError):
+                with suppress(optional("huggingface_hub.utils").EntryNotFoundError):
                     found[name] = Path(hub.hf_hub_download(source, name))
     else:
         raise ValueError("it is not 'char', 'byte', a tokenizer.json, or a model such as 'openai-community/gpt2'")
@@ -95,7 +95,9 @@ def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict
 
 
 def _of_object(tokenizer: Foreign) -> tuple[str, dict[str, Json]]:
-    named = tokenizer.special_tokens_map | {"model_input_names": tokenizer.model_input_names}
+    named = tokenizer.special_tokens_map | {
+        name: getattr(tokenizer, name) for name in ("model_input_names", "truncation_side")
+    }
     if type(tokenizer).__name__ == "Wav2Vec2CTCTokenizer":
         rules = {name: getattr(tokenizer, name) for name in ("do_lower_case", "word_delimiter_token")}
         return _of_letters(tokenizer.get_vocab(), named | rules), named

@@ -19,12 +19,15 @@ def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
     """The lengths of the model's main input and, for an encoder and a decoder, of the labels."""
     first_row = dataset[0]
     names = [getattr(model, "main_input_name", "input_ids"), "input_ids"]
-    names = [name for name in names if isinstance(first_row, Mapping) and np.ndim(first_row.get(name, 0))][:1]
+    names = [name for name in names if isinstance(first_row, Mapping) and _length(first_row.get(name))][:1]
     is_arrow = hasattr(dataset, "with_format")
     is_computed = not is_arrow or dataset.format["type"] == "custom"
     if names and getattr(getattr(model, "config", None), "is_encoder_decoder", False):
-        names += ["labels"] if np.ndim(first_row.get("labels")) else []
-    if is_arrow and (is_computed or not names) and length_column in dataset.column_names:
+        names += ["labels"] if _length(first_row.get("labels")) else []
+    has_choices = names[:1] == ["input_ids"] and _length(first_row["input_ids"][0])
+    if has_choices:  # Each row is several texts, which are padded alike.
+        lengths = [np.array([max(map(len, dataset[row]["input_ids"])) for row in range(len(dataset))], np.int32)]
+    elif is_arrow and (is_computed or not names) and length_column in dataset.column_names:
         lengths = [arrays.to_numpy(_column(dataset, length_column)).astype(np.int32)]
     elif not names:
         raise Unsuited(
@@ -42,6 +45,12 @@ def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
             "tokenize with padding=False and let the collator pad"
         )
     return Items(len(dataset), lengths[0], lengths[1] if len(lengths) > 1 else None)
+
+
+def _length(value: Foreign) -> int:
+    """It is 0 for anything but a sequence."""
+    axes = getattr(value, "ndim", 0)
+    return len(value) if axes or isinstance(value, list | tuple) else 0
 
 
 def _column(dataset: Foreign, name: str) -> pa.Array:

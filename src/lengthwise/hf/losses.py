@@ -16,8 +16,10 @@ from lengthwise.hf.patching import patched
 from lengthwise.hf.sources import Source
 
 Mean = Literal["labels", "next labels", "rows", "none"]  # With "none", the loss is a sum.
-_USUAL_HEADS = ("Classification", "ForConditionalGeneration", "ForMaskedLM", "ForQuestionAnswering")
+_USUAL_HEADS = ("Classification", "ForConditionalGeneration", "ForMaskedLM", "ForMultipleChoice")
 _TRIED_ROWS = 6
+_MOST_WEIGHTS = 1 << 24
+_USUALLY_SEEN, _MOST_SEEN = 64, 4096  # So many rows are looked through for other labels, or for a second one.
 
 
 def terms(batch: Batch, mean: Mean) -> int:
@@ -73,8 +75,8 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
         or trainer.is_fsdp_enabled
     ):
         return usual
-    rows = np.random.default_rng(0).choice(len(source.dataset), count, replace=False).tolist()
     with _trying(trainer) as weight:
+        rows = _varied_rows(source, count)
         batches = [source.collate(some) for some in (rows, *([row] for row in rows))]
         whole, *parts = (_loss_and_gradient(trainer, batch, usual, weight) for batch in batches)
     is_coarse = trainer.args.fp16 or trainer.args.bf16 or (weight is not None and weight.element_size() < 4)
@@ -84,7 +86,7 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
         shares = counts if mean == "none" else counts / max(counts.sum(), 1)
         summed = [sum(share * part[at] for share, part in zip(shares.tolist(), parts) if share) for at in range(2)]
         errors[mean] = max(float((one - other).norm() / one.norm().clamp(1e-12)) for one, other in zip(whole, summed))
-    tolerance = 0.05 if is_coarse else 0.01
+    tolerance = 0.05 if is_coarse else 1e-3 if trainer.args.device.type == "cpu" else 0.01  # GPUs may use TF32.
     best = min(errors, key=errors.__getitem__)
     if errors[best] <= tolerance:
         return usual if errors[usual] <= 2 * errors[best] + 1e-5 else best
@@ -94,11 +96,29 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
     )
 
 
+def _varied_rows(source: Source, count: int) -> list[int]:
+    """Random rows, those with a new label first. Class weights show only among rows of several classes."""
+    drawn = np.random.default_rng(0).choice(len(source.dataset), min(len(source.dataset), _MOST_SEEN), replace=False)
+    chosen: list[int] = []
+    seen: set[float] = set()
+    for number, row in enumerate(drawn.tolist()):
+        labels: Foreign = source.collate([row]).get("labels")
+        if not torch.is_tensor(labels) or len(chosen) == count or (number > _USUALLY_SEEN and len(seen) > 1):
+            break
+        if new := set(labels.flatten().tolist()) - seen - {IGNORE}:
+            chosen.append(row)
+            seen |= new
+    return list(dict.fromkeys(chosen + drawn[:count].tolist()))[:count]
+
+
 @contextmanager
 def _trying(trainer: Foreign) -> Iterator[torch.Tensor | None]:
-    """Run without dropout, and with a gradient for the last weight alone. This leaves no trace on the training."""
+    """Run without dropout, and with a gradient for one late weight alone. This leaves no trace on the training."""
     model, was_training = trainer.model, trainer.model.training
-    *others, last = [each for each in model.parameters() if each.requires_grad] or [None]
+    trained = [each for each in model.parameters() if each.requires_grad]
+    matrices = [each for each in trained if each.ndim > 1 and each.numel() <= _MOST_WEIGHTS]
+    last = (matrices or trained or [None])[-1]
+    others = [each for each in trained if each is not last]
     try:
         model.eval()
         for each in others:

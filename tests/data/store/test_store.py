@@ -195,3 +195,13 @@ def test_a_store_inside_its_input_folder_is_no_input(write, tmp_path, source):
     write("in/a.txt", "ab\n")
     for _ in range(2):
         assert texts(lw.read_text(tmp_path / source, out=tmp_path / "in/store", overwrite=True)) == ["ab"]
+
+
+def test_replacing_leaves_identical_shards_alone_and_repairs_damaged_ones(tmp_path):
+    dataset = numbered(range(100))
+    dataset.save(tmp_path / "s", shard_bytes=10_000)
+    damaged, *others = sorted((tmp_path / "s").glob("*.arrow"))
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    before = [path.stat().st_ino for path in others]
+    dataset.save(tmp_path / "s", shard_bytes=10_000, overwrite=True)
+    assert others and [path.stat().st_ino for path in others] == before and len(lw.verify(tmp_path / "s")) == 100

@@ -29,14 +29,23 @@ def open_store(path: PathLike, every_byte: bool = False) -> Opened:
                 return Opened(_checked(folder, manifest, every_byte), str(folder.resolve()), manifest.sha256)
             with locked(folder, wait=True):
                 remove_unlisted(folder, manifest)
-                remote.download(manifest)
-                return Opened(_checked(folder, manifest, every_byte), str(path), manifest.sha256)
+                return Opened(_fetched(remote, manifest, every_byte), str(path), manifest.sha256)
         except FileNotFoundError:
             # A writer may have replaced the store since its manifest was read.
             tried = manifest
             manifest = _read_manifest(folder, remote)
             if manifest.sha256 == tried.sha256:
                 raise
+
+
+def _fetched(remote: Remote, manifest: Manifest, every_byte: bool) -> Rows:
+    """It is the store at the URL that is verified, and not its copy."""
+    (remote.download_afresh if every_byte else remote.download)(manifest)
+    try:
+        return open_shards(remote.cache, manifest)
+    except ValueError:
+        remote.download(manifest, doubts_cache=True)
+        return open_shards(remote.cache, manifest)
 
 
 def _checked(folder: Path, manifest: Manifest, every_byte: bool) -> Rows:

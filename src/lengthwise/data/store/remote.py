@@ -3,9 +3,12 @@
 import hashlib
 import os
 import re
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import pyarrow as pa
 
 from lengthwise.base.threads import on_threads
 from lengthwise.data.store import manifest as manifests
@@ -16,6 +19,8 @@ from lengthwise.data.store.shards import check_sum
 _TRANSFERS = 8
 _ATTEMPTS = 3
 _BUFFER = 8 << 20
+_BUCKETS = ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "az")
+_CHECKED = 1_000_000_000  # A cached shard gets this modification time once its sum is known to be right.
 
 
 def is_url(path: object) -> bool:
@@ -33,39 +38,62 @@ class Remote:
             self._fs, root = fs.FileSystem.from_uri(url if native else "fsspec+" + url.removeprefix("fsspec+"))
         except (ValueError, OSError) as error:
             raise ValueError(f"Cannot open {self.name}: {str(error).replace(url, self.name)}") from None
+        self._is_bucket = parts.scheme.removeprefix("fsspec+") in _BUCKETS
         self._root = root.rstrip("/")
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lengthwise"
         key = hashlib.sha256(f"{self.name.rstrip('/')}?{parts.query}".encode()).hexdigest()[:24]
         self.cache = Path(os.environ.get("LENGTHWISE_CACHE") or home) / key
 
-    def _names(self) -> list[str]:
-        from pyarrow import fs
-
-        return [info.base_name for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))]
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
 
     def read_manifest(self) -> bytes | None:
         try:
-            with self._fs.open_input_stream(f"{self._root}/{manifests.NAME}") as file:
+            with self._fs.open_input_stream(self._path(manifests.NAME)) as file:
                 return file.read()
         except FileNotFoundError:
             return None
 
-    def check_replaceable(self, overwrite: bool) -> None:
-        names = [name for name in self._names() if not name.endswith(".part")]
-        manifests.check_replaceable(self.name, names, self.read_manifest(), overwrite)
+    def _manifest_to_replace(self) -> bytes | None:
+        """To one who may not list a bucket, it refuses a missing object just as it does a forbidden one."""
+        with _if_permitted():
+            return self.read_manifest()
+        return None
 
-    def download(self, manifest: Manifest) -> None:
-        """Bring the shards that the cache lacks. The caller holds the cache's lock."""
-        missing = [shard for shard in manifest.shards if not _has(self.cache, shard)]
-        list(on_threads(self._download, missing, _TRANSFERS))
+    def check_replaceable(self, overwrite: bool) -> None:
+        from pyarrow import fs
+
+        manifest = self._manifest_to_replace()
+        names = [] if manifest is None else [manifests.NAME]
+        with _if_permitted():
+            names = [
+                info.base_name for info in self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
+            ]
+        manifests.check_replaceable(
+            self.name, [name for name in names if not name.endswith(".part")], manifest, overwrite
+        )
+
+    def download(self, manifest: Manifest, doubts_cache: bool = False) -> None:
+        """Bring the shards that the cache lacks, or has in a damaged state. The caller holds the cache's lock."""
+
+        def bring(shard: Shard) -> None:
+            if not _has(self.cache / shard.file, shard, doubts_cache):
+                self._download(shard)
+
+        list(on_threads(bring, manifest.shards, _TRANSFERS))
+
+    def download_afresh(self, manifest: Manifest) -> None:
+        """Fetch and check every shard, whatever the cache holds."""
+        list(on_threads(self._download, manifest.shards, _TRANSFERS))
 
     def _download(self, shard: Shard) -> None:
         scratch = self.cache / f"{shard.file}.part"
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                with self._fs.open_input_stream(f"{self._root}/{shard.file}") as source:
+                with self._fs.open_input_stream(self._path(shard.file)) as source:
                     write_synced(scratch, iter(lambda: source.read(_BUFFER), b""))
                 check_sum(scratch, shard)
+                os.utime(scratch, (_CHECKED, _CHECKED))
                 scratch.replace(self.cache / shard.file)
                 return
             except (OSError, ValueError) as error:
@@ -76,25 +104,57 @@ class Remote:
 
     def upload(self, manifest: Manifest, overwrite: bool) -> None:
         """Publish the store in the cache: the shards first, and the manifest last."""
-        self._fs.create_dir(self._root)
-        old = self.read_manifest()
-        list(on_threads(self._upload, [shard.file for shard in manifest.shards], _TRANSFERS))
+        if not self._is_bucket:
+            self._fs.create_dir(self._root)
+        old = set(manifests.SHARD_NAME.findall((self._manifest_to_replace() or b"").decode()))
+
+        def send(shard: Shard) -> None:
+            if shard.file not in old or not self._holds(shard):
+                self._upload(shard.file)
+
+        list(on_threads(send, manifest.shards, _TRANSFERS))
         self.check_replaceable(overwrite)
         self._upload(manifests.NAME)
         # Only the old store's shards go: any others may be those of a writer that is still at work.
-        stale = set(manifests.SHARD_NAME.findall((old or b"").decode()))
-        stale -= set(manifests.SHARD_NAME.findall((self.read_manifest() or b"").decode()))
-        for name in stale.intersection(self._names()):
-            self._fs.delete_file(f"{self._root}/{name}")
+        for name in old - set(manifests.SHARD_NAME.findall((self.read_manifest() or b"").decode())):
+            with _if_permitted(), suppress(FileNotFoundError):
+                self._fs.delete_file(self._path(name))
+
+    def _holds(self, shard: Shard) -> bool:
+        digest = hashlib.sha256()
+        with suppress(OSError), self._fs.open_input_stream(self._path(shard.file)) as source:
+            while block := source.read(_BUFFER):
+                digest.update(block)
+        return digest.hexdigest() == shard.sha256
 
     def _upload(self, name: str) -> None:
-        # Closing a stream publishes it even after an error, so it gets its real name only when it is whole.
-        scratch = f"{self._root}/{name}.{os.urandom(6).hex()}.part"
-        with (self.cache / name).open("rb") as source, self._fs.open_output_stream(scratch) as file:
-            shutil.copyfileobj(source, file, _BUFFER)
-        self._fs.move(scratch, f"{self._root}/{name}")
+        """An object appears whole, once it is closed. A file does not, so it gets its real name only then."""
+        target = self._path(name if self._is_bucket else f"{name}.{os.urandom(6).hex()}.part")
+        with pa.memory_map(str(self.cache / name)) as source:
+            data = source.read_buffer()
+        with self._fs.open_output_stream(target) as file:
+            file.write(data)
+        if not self._is_bucket:
+            self._fs.move(target, self._path(name))
 
 
-def _has(folder: Path, shard: Shard) -> bool:
-    path = folder / shard.file
-    return path.is_file() and path.stat().st_size == shard.bytes
+@contextmanager
+def _if_permitted() -> Iterator[None]:
+    """Writing needs no more than the rights to put and to get."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, PermissionError) and not re.search("ACCESS_DENIED|PERMISSION_DENIED", str(error)):
+            raise
+
+
+def _has(path: Path, shard: Shard, is_doubted: bool) -> bool:
+    """A shard's sum is checked again only if something has written to it since."""
+    try:
+        status = path.stat()
+        if is_doubted or (status.st_size, status.st_mtime) != (shard.bytes, _CHECKED):
+            check_sum(path, shard)
+            os.utime(path, (_CHECKED, _CHECKED))
+    except (FileNotFoundError, ValueError):
+        return False
+    return True

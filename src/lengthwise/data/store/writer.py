@@ -18,7 +18,7 @@ from lengthwise.data.store.folder import LOCK, locked, read_manifest, remove_if_
 from lengthwise.data.store.manifest import NAME, Manifest, Shard, check_replaceable
 from lengthwise.data.store.reader import Opened
 from lengthwise.data.store.remote import Remote, is_url
-from lengthwise.data.store.shards import open_shards, write_shard
+from lengthwise.data.store.shards import check_sum, open_shards, write_shard
 
 SHARD_BYTES = 64 << 20
 _STAGE = ".partial"
@@ -170,7 +170,10 @@ class Writer:
             manifest.shards.append(self._write(last, self._models, len(waiting)))
         write_synced(self._stage / "manifest.part", [manifest.encode()])
         for shard in manifest.shards:
-            (self._stage / shard.file).replace(self._folder / shard.file)
+            try:  # Other machines may have an identical shard mapped, and would lose it if it were replaced.
+                check_sum(self._folder / shard.file, shard)
+            except (FileNotFoundError, ValueError):
+                (self._stage / shard.file).replace(self._folder / shard.file)
         (self._stage / "manifest.part").replace(self._folder / NAME)
         remove_unlisted(self._folder, manifest)
         shutil.rmtree(self._stage)

@@ -29,6 +29,11 @@ class Corpus:
         self._streamed: list[Path | Foreign] = [] if is_path else [source]
         self._nemo: dict[Path, list[Path]] = {}  # The tars of each manifest.
         for path in chain.from_iterable(map(_containers_at, self.roots)):
+            if tars.is_tar(path) and transcripts and (cuts := next(path.parent.glob("cuts.*.jsonl*"), None)):
+                raise ValueError(
+                    f"{path} is a shard of Lhotse's Shar format, whose transcripts are in {cuts.name}. Export the cuts "
+                    "with `save_audios`, or pass text=False (--no-text) for the audio alone."
+                )
             if tars.is_tar(path) and (manifest := tars.nemo_manifest(path)):
                 self._nemo.setdefault(manifest, []).append(path)
             else:

@@ -79,7 +79,7 @@ def clips_in(paths: dict[str, list[Path]], root: PathLike | None, encoding: str,
             raise ValueError(f"{where}: its recording {brief(supervision['recording_id'])} is not listed.")
         fields = {"id": supervision["id"]} | _fields([supervision])
         clip = _in(where, *recordings[supervision["recording_id"]], supervision.get("channel"), fields)
-        return _spanning(clip, supervision)
+        return _spanning(clip, supervision, recordings[supervision["recording_id"]][0])
 
     for path in paths["supervisions"]:
         yield from _clips(list(_records(path, encoding)), of_supervision, faults)
@@ -115,12 +115,14 @@ def _of_cut(where: str, cut: Record, locate: Callable[[str], str]) -> Clip:
                 f"{where}: the cut holds only a part of what {brief(each['id'])} says. Trim it to its supervisions."
             )
     fields = {"id": cut["id"]} | _fields(supervisions)
-    return _spanning(_in(where, cut["recording"], locate, cut.get("channel"), fields), cut)
+    return _spanning(_in(where, cut["recording"], locate, cut.get("channel"), fields), cut, cut["recording"])
 
 
-def _spanning(clip: Clip, record: Record) -> Clip:
-    start = seconds(record["start"], "the start", clip.where)
-    return clip._replace(start=start, end=start + seconds(record["duration"], "the duration", clip.where))
+def _spanning(clip: Clip, record: Record, recording: Record) -> Clip:
+    """Lhotse rounds the start and the duration to samples, each on its own."""
+    times = (seconds(record[name], f"the {name}", clip.where) for name in ("start", "duration"))
+    start, count = (int(time * recording["sampling_rate"] + 0.5) for time in times)
+    return clip._replace(start=start, end=start + count, in_samples=True)
 
 
 def _fields(supervisions: list[Record]) -> Record:

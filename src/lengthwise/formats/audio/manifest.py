@@ -20,6 +20,7 @@ from lengthwise.formats.table.table import Header, NameOrPosition, Table
 CHUNK_BYTES, CHUNK_CLIPS = 16 << 20, 4096  # An archive is read so much at a time.
 _FOUND = "\0found"  # This key stands in for the audio of a clip that a container has found.
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_LEAST_RATE = 4000  # No unit of time is so small, and no audio is sampled more slowly.
 _TIMES = ("start", "end", "duration")
 _COUNT = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
@@ -147,7 +148,11 @@ class _ClipMaker:
             if role in given and (not isinstance(given[role], str) or (role == "audio" and not given[role])):
                 raise ValueError(f"{where}: its {role} is {brief(given[role])}, where text was expected.")
         channel = self.channels.get(str(given.get("channel")))
-        return Clip(self.locate(given["audio"]), self._fields(row, given), where, *self._span(where, given), channel)
+        start, end = self._span(where, given)
+        # SpeechBrain's tables count samples, and have a duration in seconds beside those.
+        duration = given.get("duration")
+        in_samples = end is not None and isinstance(duration, int | float) and end - start > _LEAST_RATE * duration > 0
+        return Clip(self.locate(given["audio"]), self._fields(row, given), where, start, end, channel, in_samples)
 
     def _fields(self, row: Row, given: dict[str, Json]) -> dict[str, Json]:
         file = given["audio"].replace("\\", "/").rpartition("/")[2]

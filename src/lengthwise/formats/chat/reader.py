@@ -72,7 +72,10 @@ def read_chat(
     options = Run(out, overwrite, shard_bytes, engine, workers, progress)
     is_listed = isinstance(path, list | tuple) and all(isinstance(each, str | os.PathLike) for each in path)
     if not is_listed and not isinstance(path, str | os.PathLike):
-        records = ((f"Row {row}", record) for row, record in enumerate(path))
+        records = (
+            (f"Row {row}", record)
+            for row, record in enumerate(map(_without_nulls, path) if hasattr(path, "features") else path)
+        )
         return run(read, _tasks(records, Notes()), "The input", options, check=_check_one_kind)
     paths = files.files_in(path)  # type: ignore[arg-type]
     tasks = chain.from_iterable(map(partial(_tasks_in, TableOptions(encoding, delimiter, True)), paths))
@@ -92,13 +95,20 @@ def _tasks(records: Iterator[tuple[str, Json]], notes: Notes) -> Iterator[_Task]
 
 def _tasks_in(options: TableOptions, path: Path) -> Iterator[_Task]:
     if files.suffix(path) == ".parquet":
-        rows = (row for table in arrow.tables_of(path, []) for row in table.to_pylist())
+        rows = (_without_nulls(row) for table in arrow.tables_of(path, []) for row in table.to_pylist())
         return _tasks(((f"{path}, row {number}", row) for number, row in enumerate(rows)), Notes())
     if files.suffix(path) in JSON_SUFFIXES:  # A `Table` would stop at a bad line among the first.
         blocks = json_lines(line_blocks(path, options.encoding))
         return _tasks((line for block in blocks for line in JsonBlock(block).placed_lines()), Notes())
     table = Table(path, options, ["instruction", "prompt", "question", "messages", "conversations", "chosen"])
     return _tasks(_records_in(table), table.notes)
+
+
+def _without_nulls(value: Json) -> Json:
+    """Arrow gives every object the keys of all others, which would become arguments of calls to tools."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _records_in(table: Table) -> Iterator[tuple[str, Json]]:

@@ -40,6 +40,8 @@ def chats_of(record: Mapping[str, Json], roles: Mapping[str, str]) -> dict[str, 
             raise ValueError(f"{whole!r} is {brief(messages)}, not a list of messages.")
         return {"text": Chat(_after(system, _turns(messages, "user", roles)), 0, tools)}
     answer, prompt = _one_of(fields, _ANSWERS), _prompt(fields, roles)
+    if answer is not None and not prompt and _one_of(fields, _PROMPTS):
+        raise ValueError("its prompt is empty.")
     if answer is None or not prompt:
         raise ValueError(
             f"its keys are {listed(fields)}. A chat has 'messages' or 'conversations'; or 'instruction' and 'output'; "

@@ -43,6 +43,8 @@ class Template:
                 "instruction-tuned model, or pass one as `template`."
             )
         self._special_tokens = dict(self.tokenizer.special_tokens_map)
+        added = sorted(self.tokenizer.get_added_vocab(), key=len, reverse=True)
+        self._closing = re.compile(rf"\s*(?:{'|'.join(map(re.escape, filter(str.strip, added))) or '(?!)'})\s*")
 
     def shows_tools(self, tools: list[Json]) -> bool:
         return "tools" in self.tokenizer.get_chat_template(None, tools)
@@ -65,16 +67,46 @@ class Template:
         (text,), marked = written(len(messages), return_assistant_tokens_mask=marks_turns)
         _check_shown(messages, text)
         turns = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
-        turns = [at for at in turns if at >= max(chat.first_target, 1) and _is_weighted(messages[at])]
+        turns = [at for at in turns if at >= chat.first_target and _is_weighted(messages[at])]
         if marks_turns and len(turns) == sum(message["role"] == "assistant" for message in messages):
             return Written(text, marked[0])
         spans = []
         for at in turns:
             through = text if at + 1 == len(messages) else written(at + 1)[0][0]
-            spans.append(_turn(text, prompt(at), through, messages[at]["content"]))
+            content = messages[at]["content"]
+            # A template takes no empty chat, so the prompt of an opening turn is what comes before its words.
+            before = prompt(at) if at else through.rpartition(content.strip() or through)[0]
+            spans.append(self._turn(text, before, through, "" if messages[at].get("tool_calls") else content))
         if marks_turns:
             spans = [(start, stop) for start, stop in marked[0] if any(a < stop and start < b for a, b in spans)]
         return Written(text, spans)
+
+    def _turn(self, text: str, prompt: str, through: str, content: str) -> Span:
+        """Where a turn lies in `text`. `prompt` is the chat before the model answers, and `through` just after.
+
+        Some templates write a last turn in another way: with its reasoning, with another token at its end, or with the
+        start of the next turn. So a turn ends with the special token after its words, where there is one.
+        """
+        start = len(prompt) if text.startswith(prompt) else _shared(text, prompt)
+        said = content.rpartition("</think>")[2].strip()
+        found = text.find(said, start) if said else -1
+        if found >= 0 and not text.startswith(prompt):
+            start = found
+        if found >= 0 and (closing := self._closing.match(text, found + len(said))):
+            is_last = through is text and self._closing.fullmatch(text, closing.end())
+            return start, len(text) if is_last else closing.end()
+        if text.startswith(through):
+            return start, len(through)
+        if found >= 0 and said in through:
+            return start, found + len(said) + _shared(text[found + len(said) :], through.rpartition(said)[2])
+        tails = (through[at:] for at in range(start, len(through)))
+        tail = next((each for each in tails if text.startswith(each, start)), "")
+        if self._closing.search(tail) is None:
+            raise ValueError(
+                "the chat template rewrites earlier turns, so the assistant's cannot be found. Pass a `template` that "
+                "puts them between {% generation %} and {% endgeneration %}."
+            )
+        return start, start + len(tail)
 
 
 def _is_weighted(message: Message) -> bool:
@@ -111,26 +143,6 @@ def _check_shown(messages: list[Message], text: str) -> None:
                 f"the chat template leaves out a {message['role']!r} message. Pass another `template`, or "
                 f"roles={{{message['role']!r}: 'user'}}."
             )
-
-
-def _turn(text: str, prompt: str, through: str, content: str) -> Span:
-    """Where a turn lies in `text`. `prompt` is the chat as it is before the model answers, and `through` just after."""
-    if text.startswith(prompt) and text.startswith(through):
-        return len(prompt), len(through)
-    # Some templates write the last turn in another way: with its reasoning, say, or with one more token after it.
-    start = _shared(text, prompt)
-    said = content.rpartition("</think>")[2].strip()
-    found = text.find(said, start)
-    if text.startswith(through) and (not said or found >= 0):
-        return start, len(through)
-    if not said or found < 0 or said not in through:
-        raise ValueError(
-            "the chat template rewrites earlier turns, so the assistant's cannot be found. Pass a `template` that "
-            "puts them between {% generation %} and {% endgeneration %}."
-        )
-    stop = found + len(said)
-    closing = through.rpartition(said)[2]
-    return start if text.startswith(prompt) else found, stop + _shared(text[stop:], closing)
 
 
 def _shared(one: str, other: str) -> int:
