@@ -178,8 +178,8 @@ import glob, os, sys, time, lengthwise as lw
 from lengthwise.formats.audio import keeping
 decode, count = keeping.decode, []
 def counted(*args):
-    count.append(1)
-    if len(count) == int(sys.argv[3]):
+    count.extend(args[0])
+    if len(count) >= int(sys.argv[3]) > 0:
         while len(glob.glob(sys.argv[2] + "/.partial/*.json")) < 3:  # shards are written in the background
             time.sleep(0.01)
         os.kill(os.getpid(), 9)

@@ -41,7 +41,9 @@ def decoded(pieces: np.ndarray, recordings: Sequence[np.ndarray]) -> tuple[list[
         files[at] = _mp3_file(recordings[at], pieces[at])
     jobs["address"] = [each.ctypes.data for each in files]
     jobs["size"] = list(map(len, files))
-    jobs["stated_size"] = np.where(codec == MP3_WITHOUT_LENGTH, _BIT_RATE_RANGE, 1) * list(map(len, recordings))
+    jobs["stated_size"] = np.where(codec == MP3_WITHOUT_LENGTH, _BIT_RATE_RANGE, 1) * np.array(
+        list(map(len, recordings)), np.int64
+    )
     jobs["seek"] = np.where((codec == SEEKING) | (codec == OPUS), pieces["anchor"], 0)
     jobs["skip"], jobs["count"], jobs["channel"] = pieces["skip"].clip(0), pieces["frames"], pieces["channel"]
     jobs["out"] = out.ctypes.data + starts[:-1] * out.itemsize

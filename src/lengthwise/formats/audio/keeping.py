@@ -53,13 +53,13 @@ class Keep:
     def column(self, clips: list[Clip], faults: Faults) -> tuple[ArrowColumn, list[int]]:
         """It also gives the places of the clips that it has."""
         kept, found = [], []
-        for number, clip in enumerate(clips):
-            try:
-                decoded = decode(clip, self.channel, self.rate if self.resample else None)
-                if self.features and not self.features.frames(int(decoded.piece["length"])):
-                    raise ValueError(f"{clip.where}: it is too short to give one frame.")
-            except (ValueError, OSError) as error:
-                faults.add(error)
+        results = decode(clips, self.channel, self.rate if self.resample else None)
+        for number, (clip, decoded) in enumerate(zip(clips, results)):
+            if isinstance(decoded, Exception):
+                faults.add(decoded)
+                continue
+            if self.features and not self.features.frames(int(decoded.piece["length"])):
+                faults.add(f"{clip.where}: it is too short to give one frame.")
                 continue
             rate = int(decoded.piece["rate"])
             if not self.resample and rate != self.rate:
@@ -116,8 +116,7 @@ def with_shared_recordings(held: set[int], rows: Rows) -> Rows:
 
 def first_rate(clips: list[Clip]) -> int:
     for clip in clips:
-        try:
-            return int(decode(clip._replace(start=0, end=100, in_samples=True, channel=None), None, None).piece["rate"])
-        except (ValueError, OSError):
-            continue
+        (found,) = decode([clip._replace(start=0, end=100, in_samples=True, channel=None)], None, None)
+        if not isinstance(found, Exception):
+            return int(found.piece["rate"])
     return 0  # Every clip is bad, and the first task will say why.

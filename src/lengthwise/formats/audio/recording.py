@@ -3,8 +3,9 @@
 import os
 import re
 import struct
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from lengthwise.formats import files
 from lengthwise.formats.audio.clip import Clip
 from lengthwise.formats.faults import Ambiguous
 
+Found = TypeVar("Found")
 _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
 _CODEC_SLACK = 0.06  # seconds by which an encoder may lengthen a clip
 _MP3_SLACK = 3  # Encoders disagree by so many frames on what a header's count includes.
+_SHORT = 1 << 22  # Samples.
 _UNKNOWN = 1 << 60  # A header that states more frames than this states none.
 _STREAMED = 0x7FF00000  # A program that writes WAV to a pipe states 0 bytes, or at least so many.
 _HEADER_BYTES = 44  # Some programs count these among the samples of a WAV.
@@ -40,24 +43,56 @@ class _Header(NamedTuple):
     format: int = 0
 
 
-def decode(clip: Clip, channel: int | None, rate: int | None) -> Decoded:
-    """`rate` is the one that it will be brought to, if that is not its own."""
+def decode(clips: list[Clip], channel: int | None, rate: int | None) -> list[Decoded | Exception]:
+    """Each clip, or what is wrong with it. `rate` is the one that they will be brought to, if that is not their own.
+
+    Each stage takes all clips at once, since a call for each would cost more than decoding a short one.
+    """
+    faults: dict[int, Exception] = {}
+
+    def each(stage: Callable[[int], Found], numbers: Iterable[int]) -> dict[int, Found]:
+        found = {}
+        for number in numbers:
+            try:
+                found[number] = stage(number)
+            except (ValueError, OSError) as error:
+                faults[number] = _placed(error, clips[number])
+        return found
+
+    data = each(lambda at: _bytes_of(clips[at]), range(len(clips)))
+    plain = [at for at in data if not clips[at].is_shared]
+    answers = dict(zip(plain, _answers([data[at] for at in plain])))
+    headers = each(lambda at: _header(data[at], answers[at]) if at in answers else _header_of_shared(clips[at]), data)
+    cut = each(lambda at: _piece(clips[at], headers[at], channel, rate or headers[at].rate), headers)
+    # Room for long clips, or for what damaged headers state, is made one at a time. FFmpeg raises for a bad one.
+    together = [at for at in cut if headers[at].codec != pieces.FFMPEG and cut[at]["frames"] <= _SHORT]
+    sounds, jobs = pieces.decoded(np.array([cut[at] for at in together], PIECE), [data[at] for at in together])
+    done = dict(zip(together, zip(sounds, jobs["error"].tolist())))
+
+    def finished(at: int) -> Decoded:
+        clip, header, piece = clips[at], headers[at], cut[at]
+        if at not in done:
+            (samples,), (job,) = pieces.decoded(piece[None], [data[at]])
+            done[at] = samples, int(job["error"])
+        samples, error = done[at]
+        _check_samples(clip, header, int(piece["frames"]), samples, error, rate or header.rate)
+        piece["frames"] = piece["length"] = len(samples)
+        if rate not in (None, header.rate):
+            piece["length"] = max(pieces.resampled_length(len(samples), header.rate, rate), 1)
+        piece["offset"], piece["size"] = clip.member or (0, len(data[at]))
+        return Decoded(piece, samples, data[at])
+
+    good = each(finished, cut)
+    return [good[at] if at in good else faults[at] for at in range(len(clips))]
+
+
+def _placed(error: Exception, clip: Clip) -> Exception:
     place = clip.where if clip.path in clip.where or clip.data is not None else f"{clip.where}: {clip.path}"
-    try:
-        data = _bytes_of(clip)
-        header = _shared_header(clip.path, clip.member, files.stamp(clip.path)) if clip.is_shared else _header(data)
-        piece = _piece(clip, header, channel, rate or header.rate)
-        samples = _checked_samples(clip, header, piece, data, rate or header.rate)
-    except OSError as error:
-        if not os.path.isfile(clip.path):
-            raise FileNotFoundError(f"{place}: there is no such file. If the corpus has moved, pass `root`.") from None
-        raise ValueError(f"{place}: it cannot be read ({error.strerror}).") from None
-    except ValueError as error:
-        raise (Ambiguous if isinstance(error, Ambiguous) else ValueError)(f"{place}: {error}") from None
-    piece["frames"] = len(samples)
-    piece["length"] = max(pieces.resampled_length(len(samples), header.rate, rate or header.rate), 1)
-    piece["offset"], piece["size"] = clip.member or (0, len(data))
-    return Decoded(piece, samples, data)
+    if not isinstance(error, OSError):
+        return (Ambiguous if isinstance(error, Ambiguous) else ValueError)(f"{place}: {error}")
+    if not os.path.isfile(clip.path):
+        return FileNotFoundError(f"{place}: there is no such file. If the corpus has moved, pass `root`.")
+    return ValueError(f"{place}: it cannot be read ({error.strerror}).")
 
 
 def _bytes_of(clip: Clip) -> np.ndarray:
@@ -71,20 +106,31 @@ def _bytes_of(clip: Clip) -> np.ndarray:
     return data
 
 
-@lru_cache(maxsize=4096)
-def _shared_header(path: str, member: tuple[int, int] | None, stamp: object) -> _Header:
+def _header_of_shared(clip: Clip) -> _Header:
     """Finding the frames of a recording reads all of it, which must not happen for each of its segments."""
-    return _header(pieces.bytes_in(path, *member or ()))
+    return _cached_header(clip.path, clip.member, files.stamp(clip.path))
 
 
-def _header(data: np.ndarray) -> _Header:
-    if ffmpeg.format_of(data):
+@lru_cache(maxsize=4096)
+def _cached_header(path: str, member: tuple[int, int] | None, stamp: object) -> _Header:
+    data = pieces.bytes_in(path, *member or ())
+    return _header(data, _answers([data])[0])
+
+
+def _answers(recordings: list[np.ndarray]) -> list[tuple[int, ...]]:
+    """What libsndfile says of each: its error, rate, channels, frames and format."""
+    shown = [data[:0] if ffmpeg.format_of(data) else data for data in recordings]
+    _, jobs = pieces.decoded(np.zeros(len(shown), PIECE), shown)
+    return jobs[["error", "rate", "channels", "frames", "format"]].tolist()
+
+
+def _header(data: np.ndarray, answer: tuple[int, ...]) -> _Header:
+    error, rate, channels, frames, format = answer
+    if error and ffmpeg.format_of(data):
         found = ffmpeg.frames_of(data)
         return _Header(found.rate, found.channels, found.samples, pieces.FFMPEG, 0, found)
-    _, (job,) = pieces.decoded(np.zeros(1, PIECE), [data])
-    if job["error"]:
-        raise ValueError(f"it cannot be decoded ({sndfile.error_text(job['error'])}). Convert it to WAV or FLAC.")
-    rate, channels, frames, format = (int(job[name]) for name in ("rate", "channels", "frames", "format"))
+    if error:
+        raise ValueError(f"it cannot be decoded ({sndfile.error_text(error)}). Convert it to WAV or FLAC.")
     if format >> 16 != _MPEG:
         _check_whole(data, frames, format)
         codec = pieces.OPUS if format & 0xFFFF == _OPUS else pieces.SEEKING
@@ -168,13 +214,12 @@ def _piece(clip: Clip, header: _Header, channel: int | None, rate: int) -> np.nd
     return piece
 
 
-def _checked_samples(clip: Clip, header: _Header, piece: np.ndarray, data: np.ndarray, rate: int) -> np.ndarray:
-    (samples,), (job,) = pieces.decoded(piece[None], [data])
+def _check_samples(clip: Clip, header: _Header, frames: int, samples: np.ndarray, error: int, rate: int) -> None:
     first, wanted = _span(clip, header)
     if len(samples) > _most_frames(header, rate):
         raise _too_long(header, rate)
-    if job["error"] or len(samples) < int(piece["frames"]) - header.slack:
-        cause = f" ({sndfile.error_text(job['error'])})" if job["error"] else ""
+    if error or len(samples) < frames - header.slack:
+        cause = f" ({sndfile.error_text(error)})" if error else ""
         end, stated = (first + len(samples)) / header.rate, header.frames / header.rate
         raise ValueError(f"it is cut short or damaged: it can be decoded up to {end:g} s of {stated:g} s{cause}.")
     if not len(samples):
@@ -184,4 +229,3 @@ def _checked_samples(clip: Clip, header: _Header, piece: np.ndarray, data: np.nd
         raise ValueError(f"its segment ends at {(first + wanted) / header.rate:g} s, and the audio at {end:g} s.")
     if header.format & 0xFFFF in _FLOATS and not np.isfinite(samples).all():
         raise ValueError("it holds samples that are NaN or infinite.")
-    return samples
