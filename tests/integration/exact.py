@@ -224,6 +224,12 @@ def trainer_of(task, folder, is_own, kind=hf.Trainer, model=None, **options):
     return kind(model or model_of(task), arguments(folder, **options), batch_price=4, **given)
 
 
+class OwnLoss(hf.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        outputs = model(**inputs)
+        return (outputs.loss, outputs) if return_outputs else outputs.loss
+
+
 def batch_sizes(model):
     sizes = []
     model.register_forward_pre_hook(lambda _, args, batch: sizes.append(len(batch["input_ids"])), with_kwargs=True)
@@ -238,6 +244,11 @@ def trainer(folder):
         assert_as_shuffled(task, ours.model, stock_order(own_rows(task)) if is_own else None)
         assert max(sizes) <= 4 and len(set(sizes)) > 1
         assert_predicts_in_order(task, ours)
+    ours = trainer_of("classifier", folder, is_own=False, kind=OwnLoss)
+    ours.eval_dataset, ours.args.eval_strategy, ours.args.eval_steps = ours.train_dataset, "steps", 3
+    ours.train()
+    assert_as_shuffled("classifier", ours.model)
+    assert sum("eval_loss" in log for log in ours.state.log_history) >= 2
     ours = trainer_of("packed", folder, is_own=False)
     ours.train()
     assert_as_shuffled("packed", ours.model)

@@ -169,6 +169,15 @@ def test_budgets_len_and_order_hold_in_frames_and_a_run_resumes(options):
     assert contents(batches_of(pickle.loads(pickle.dumps(loader)))) == contents(batches_of(running))
 
 
+def test_a_rank_without_a_row_gets_filler(write):
+    speech = lw.read_audio(write("a.mp3", encoded(chirp(1), "mp3")))
+    speech = speech.apply(
+        "audio", SPEEDS, lw.Crop(2), lw.Noise(NOISES), lw.Reverb(NOISES), lw.Gain(), np.abs, lw.LogMel()
+    )
+    (batch,) = batches_of(lw.Steps(speech, size=2, rank=1, world_size=2, transform=lw.SpecAugment()))
+    assert batch["audio_lengths"].tolist() == [0] and batch["audio"].size and not batch["audio"].any()
+
+
 def test_frames_are_what_shapes_multiples_ctc_and_statistics_go_by():
     loader = lw.Loader(AUGMENTED, max_tokens=400, max_shapes=3, pad_to_multiple=8)
     shapes = {batch["audio"].shape for _ in range(4) for batch in loader}

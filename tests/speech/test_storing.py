@@ -115,6 +115,17 @@ def test_segments_share_their_recording_wherever_they_are_saved(write, tmp_path)
     assert all(size < size_of(tmp_path / f"s{number}") < 1.06 * size for number in range(4))
 
 
+def test_stating_another_rate_changes_no_sample(write, tmp_path):
+    dataset = lw.read_audio(write("a.flac", encoded(chirp(1))))
+    for field in (lw.Field("audio", rate=8000), lw.Field("audio")):
+        stated = dataset.with_fields({"audio": field})
+        for view in (stated, stated.select([0]), lw.concat(stated, dataset) if field.rate is None else stated):
+            assert np.array_equal(view.save(tmp_path / "s", overwrite=True)[0]["audio"], dataset[0]["audio"])
+        assert np.array_equal(
+            dataset.map(lambda row: {"n": 1}, fields={"audio": field})[0]["audio"], dataset[0]["audio"]
+        )
+
+
 def test_a_file_that_has_changed_or_gone_is_named(write, tmp_path):
     small, large = write("in/a.wav", encoded(chirp(1), "wav")), write("in/b.wav", encoded(chirp(140), "wav"))
     dataset = lw.read_audio(tmp_path / "in", store="paths")
@@ -175,5 +186,7 @@ def test_the_command_and_other_programs_read_an_encoded_store(write, tmp_path):
     assert "max_seconds=9" in command("plan", tmp_path / "s", "--max-seconds", 9).stdout
     table = pa.ipc.open_file(next((tmp_path / "s").glob("*.arrow"))).read_all()
     assert table["audio"][0]["bytes"].as_py() == path.read_bytes()
+    with pytest.raises(ValueError, match="Open the store with `load`"):
+        lw.from_arrow(table)
     with pytest.raises(ValueError, match="keeps the audio as it is"):
         lw.read_audio(path, lw.LogMel(), store="encoded")

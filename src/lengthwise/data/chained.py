@@ -21,7 +21,7 @@ class Chained(Column):
         self._firsts = arrays.starts_of(list(map(len, parts)))
         self.period = math.lcm(*(part.period for part in parts))
         self.is_computed = any(part.is_computed for part in parts)
-        self.is_encoded = all(part.is_encoded for part in parts)
+        self.is_encoded = all(part.stays_encoded(field) for part in parts)
 
     def __len__(self) -> int:
         return int(self._firsts[-1])

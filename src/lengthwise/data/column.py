@@ -125,7 +125,12 @@ class Column(ABC):
             return self
         column = copy.copy(self)
         column.stated = field
+        column.is_encoded = self.stays_encoded(field)
         return column
+
+    def stays_encoded(self, field: Field) -> bool:
+        """Encoded rows are decoded to the rate of their field, so under another rate they are stored as samples."""
+        return self.is_encoded and field.rate == self.stated.rate
 
     def row_bytes(self) -> np.ndarray | int:
         """About how much memory each row takes."""
@@ -204,7 +209,7 @@ class View(Column):
         super().__init__(base.type, field)
         self.base = base
         self.rows = rows
-        self.period, self.is_computed, self.is_encoded = base.period, base.is_computed, base.is_encoded
+        self.period, self.is_computed, self.is_encoded = base.period, base.is_computed, base.stays_encoded(field)
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]

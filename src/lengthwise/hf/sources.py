@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from accelerate.data_loader import DataLoaderShard
+from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 from accelerate.utils import broadcast_object_list
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 from transformers import DataCollatorWithFlattening
@@ -96,7 +96,11 @@ def plain_batches(loader: Foreign) -> BatchSampler:
     sampler: Foreign = getattr(loader, "batch_sampler", None)
     while hasattr(sampler, "batch_sampler"):
         sampler = sampler.batch_sampler
-    if not isinstance(loader, DataLoaderShard) or not hasattr(loader.dataset, "__getitem__") or sampler is None:
+    if (
+        not isinstance(loader, DataLoaderShard | DataLoaderDispatcher)
+        or not hasattr(loader.dataset, "__getitem__")
+        or sampler is None
+    ):
         raise Unsuited("it is a stream, or has a loader of its own, so its lengths are not known ahead")
     if isinstance(loader.dataset, torch.utils.data.IterableDataset) or not len(loader.dataset):
         raise Unsuited("it is a stream, so its lengths are not known ahead")
@@ -120,20 +124,20 @@ class CollatorSource:
         stock: DataLoader,
         sampler: Foreign,
         items: Items,
+        count: int,
         *,
         size: int,
-        count: int,
         batch_size: int,
-        price: float,
-        rank: int,
-        ranks: int,
+        batch_price: float,
         seed: int,
+        rank: int,
+        world_size: int,
     ) -> None:
         self.dataset, self._stock, self._sampler = stock.dataset, stock, sampler
-        self._size, self._count, self._rank, self._ranks, self._seed = size, count, rank, ranks, seed
+        self._size, self._count, self._rank, self._ranks, self._seed = size, count, rank, world_size, seed
         collator = getattr(stock.collate_fn, "data_collator", stock.collate_fn)
         self.pads_left = getattr(getattr(collator, "tokenizer", None), "padding_side", None) == "left"
-        self._cutter = StepCutter(items, Budget(batch_size=batch_size), price)
+        self._cutter = StepCutter(items, Budget(batch_size=batch_size), batch_price)
 
     def __len__(self) -> int:
         return -(-self._count // self._size)

@@ -32,6 +32,8 @@ def audio_columns(table: pa.Table) -> list[str]:
     features, found = features_in(table.schema), []
     for column in table.schema if len(table) else ():
         parts = {part.name for part in column.type} if pa.types.is_struct(column.type) else set()
+        if {"anchor", "recording"} <= parts:  # Its rows may be segments, which only a store's own reader cuts.
+            raise ValueError(f"Column {column.name!r} is the encoded audio of a store. Open the store with `load`.")
         if "bytes" in parts or {"array", "sampling_rate"} <= parts:
             path = table[column.name][0]["path"].as_py() if "path" in parts and table[column.name][0].is_valid else None
             is_named = column.name == "audio" or "array" in parts or files.suffix(path or "") in SUFFIXES
