@@ -92,9 +92,10 @@ def planning(name, dataset, step_seconds):
         title = f"Steps of {size} rows of {name} on {ranks} rank(s)"
         figure(f"{title}, padding", report.padding, 0.08 if (name, ranks) == ("Alpaca", 1) else None)
         figure(f"{title}, rank balance", report.rank_balance)
+        figure(f"{title}, microseconds to plan one", seconds * 1e6, form=".0f")
         if step_seconds:
             share = seconds / (step_seconds * size / ranks / STEP_ROWS)
-            figure(f"{title}, planning ({seconds * 1e6:.0f} us) over a step", share, 0.01, form=".3%")
+            figure(f"{title}, planning over a step", share, 0.01, form=".3%")
 
 
 def feeding(tokenizer, scale, folder):
