@@ -21,8 +21,9 @@ from lengthwise.feed.outputs import output_for
 from lengthwise.feed.prefetch import Prefetch
 from lengthwise.feed.read_ahead import ReadAhead
 from lengthwise.feed.unshuffle import in_order
+from lengthwise.plan.orders import Batches
 from lengthwise.plan.planner import Planner
-from lengthwise.plan.spec import Budget
+from lengthwise.plan.spec import Budget, Sizing
 
 Yielded = TypeVar("Yielded")
 Framework = Literal["numpy", "torch", "jax", "tensorflow"]
@@ -131,8 +132,8 @@ class Feed(Epochs, Generic[Yielded]):
             yield from self
 
     @abstractmethod
-    def _batches_of(self, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
-        """For each batch of an epoch on one rank: its items, and the rows that it has with filler."""
+    def _plans_of(self, epoch: int) -> tuple[Iterable[Batches], Sizing]:
+        """The batches of an epoch on one rank, in one plan or in several, and how they are sized."""
 
     def unshuffle(self, results: Iterable[Foreign]) -> list[Foreign]:
         """From one result for each batch of the last pass, a list with one for each row, in the dataset's order.
@@ -148,7 +149,12 @@ class Feed(Epochs, Generic[Yielded]):
         if start is None or start.step or start.earlier:
             raise ValueError("`unshuffle` needs the results of a whole pass, from the start of its epoch.")
         builder = self._builder_at(start.epoch)
-        batches = [(builder.in_batch_order(items), rows) for items, rows in self._batches_of(start.epoch)]
+        plans, sizing = self._plans_of(start.epoch)
+        batches = []
+        for items, table, _ in plans:
+            for first, stop, width, _ in table[:, 0].tolist():
+                rows_with_filler = sizing.shapes[width] if sizing.shapes else stop - first
+                batches.append((builder.in_batch_order(items[first:stop]), rows_with_filler))
         return in_order(list(results), batches, self._gather.items.count)
 
     @property

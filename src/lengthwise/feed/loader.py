@@ -1,6 +1,6 @@
 """The loader."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -16,9 +16,9 @@ from lengthwise.feed.outputs import Output
 from lengthwise.feed.tf_data import tf_dataset
 from lengthwise.feed.weights import Balance, item_weights
 from lengthwise.plan.measures import Report, measure, used
-from lengthwise.plan.orders import START, STOP
+from lengthwise.plan.orders import START, STOP, Batches
 from lengthwise.plan.planner import Planner
-from lengthwise.plan.spec import Nearby, Order
+from lengthwise.plan.spec import Nearby, Order, Sizing
 
 
 class Loader(Feed[Batch]):
@@ -102,10 +102,8 @@ class Loader(Feed[Batch]):
                 progress.done += 1
                 yield batch
 
-    def _batches_of(self, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
-        (items, table, _), shapes = self._cursor.plan(epoch, 1), self._planner.shapes
-        for start, stop, width, _ in table[:, 0].tolist():
-            yield items[start:stop], shapes[width] if shapes else stop - start
+    def _plans_of(self, epoch: int) -> tuple[Iterable[Batches], Sizing]:
+        return [self._cursor.plan(epoch, 1)], self._planner
 
     def to_tf_dataset(self, select: Callable[[Batch], object] | None = None) -> Foreign:
         """A `tf.data.Dataset`, each pass of which is the next epoch. `select` picks, say, (inputs, labels)."""

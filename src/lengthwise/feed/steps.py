@@ -1,7 +1,7 @@
 """Optimizer steps: shuffled batches, each sorted and cut into tight ones."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
@@ -24,7 +24,7 @@ from lengthwise.feed.weights import Balance, item_weights
 from lengthwise.plan.measures import Report, measure
 from lengthwise.plan.orders import START, STOP, Batches
 from lengthwise.plan.planner import Planner
-from lengthwise.plan.spec import Budget, Order
+from lengthwise.plan.spec import Budget, Order, Sizing
 from lengthwise.plan.steps import StepCutter, joined
 
 # These options of a layout size its batches, which a state of steps need not agree in.
@@ -75,11 +75,11 @@ class Step:
         """It is never 0, so that a step without targets has the loss 0, and not NaN."""
         return max(self.targets, 1) / self._ranks
 
-    @property
+    @cached_property
     def row_shares(self) -> list[float]:
         return [len(items) / self.rows_per_rank for items in self.items]
 
-    @property
+    @cached_property
     def target_shares(self) -> list[float]:
         return [self._targets_in(items) / self.targets_per_rank for items in self.items]
 
@@ -202,11 +202,8 @@ class Steps(Feed[Step]):
                     yield Step(gather, share.items, mine, share.ranks, batch)
                     batches_before += len(share.table)
 
-    def _batches_of(self, epoch: int) -> Iterator[tuple[np.ndarray, int]]:
-        shapes = self._cutter_for(1, self._gather).shapes
-        for items, table, _ in self._cuts(epoch, 1):
-            for start, stop, width, _ in table[:, 0].tolist():
-                yield items[start:stop], shapes[width] if shapes else stop - start
+    def _plans_of(self, epoch: int) -> tuple[Iterable[Batches], Sizing]:
+        return self._cuts(epoch, 1), self._cutter_for(1, self._gather)
 
     def report(self) -> Report:
         """Padding, budget fill and more, from the plan of an epoch. No values are read."""

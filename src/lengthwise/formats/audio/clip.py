@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lengthwise.base.aliases import Json
+from lengthwise.formats import files
 
 _BY_LIBSNDFILE = "wav flac mp3 ogg opus sph oga aif aiff au caf w64 nist"
 SUFFIXES = tuple(f".{name}" for name in f"{_BY_LIBSNDFILE} m4a aac wma webm mp4 amr".split())
@@ -22,6 +23,10 @@ class Clip(NamedTuple):
     member: tuple[int, int] | None = None  # The offset and the size of its file in the archive at `path`.
     data: bytes | None = None  # Its file, if that is in a table or a stream. Then `path` is only a name.
     is_shared: bool = False  # Other clips are cut from the same recording.
+
+
+def is_audio(name: str) -> bool:
+    return files.suffix(name) in SUFFIXES
 
 
 def seconds(value: object, name: str, where: str) -> float:

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
 from lengthwise.base.aliases import Foreign
 from lengthwise.formats import files
 from lengthwise.formats.audio import embedded, tars
-from lengthwise.formats.audio.clip import Clip
-from lengthwise.formats.audio.listed import Listed, is_audio
+from lengthwise.formats.audio.clip import Clip, is_audio
+from lengthwise.formats.audio.listed import Listed
 from lengthwise.formats.audio.manifest import ManifestReader
 from lengthwise.formats.faults import Faults
 
@@ -28,8 +29,10 @@ class Corpus:
         self._listed: list[Path] = []
         self._streamed: list[Path | Foreign] = [] if is_path else [source]
         self._nemo: dict[Path, list[Path]] = {}  # The tars of each manifest.
+        # Thousands of shards may share a folder, which is listed only once.
+        cuts_in = cache(lambda folder: next(folder.glob("cuts.*.jsonl*"), None))
         for path in chain.from_iterable(map(_containers_at, self.roots)):
-            if tars.is_tar(path) and transcripts and (cuts := next(path.parent.glob("cuts.*.jsonl*"), None)):
+            if tars.is_tar(path) and transcripts and (cuts := cuts_in(path.parent)):
                 raise ValueError(
                     f"{path} is a shard of Lhotse's Shar format, whose transcripts are in {cuts.name}. Export the cuts "
                     "with `save_audios`, or pass text=False (--no-text) for the audio alone."

@@ -12,8 +12,7 @@ import pyarrow as pa
 from lengthwise.base.aliases import Foreign, Json
 from lengthwise.base.checks import listed, optional
 from lengthwise.data.arrow_column import ArrowColumn
-from lengthwise.formats import files
-from lengthwise.formats.audio.clip import SUFFIXES, Clip
+from lengthwise.formats.audio.clip import Clip, is_audio
 from lengthwise.formats.audio.keeping import Keep, first_rate
 from lengthwise.formats.audio.manifest import ManifestReader
 from lengthwise.formats.faults import Ambiguous, Faults
@@ -36,7 +35,7 @@ def audio_columns(table: pa.Table) -> list[str]:
             raise ValueError(f"Column {column.name!r} is the encoded audio of a store. Open the store with `load`.")
         if "bytes" in parts or {"array", "sampling_rate"} <= parts:
             path = table[column.name][0]["path"].as_py() if "path" in parts and table[column.name][0].is_valid else None
-            is_named = column.name == "audio" or "array" in parts or files.suffix(path or "") in SUFFIXES
+            is_named = column.name == "audio" or "array" in parts or is_audio(path or "")
             if features.get(column.name, {}).get("_type") == "Audio" or is_named:
                 found.append(column.name)
     return found

@@ -12,7 +12,7 @@ from pathlib import Path
 from lengthwise.base.checks import brief, listed
 from lengthwise.formats import files, kinds
 from lengthwise.formats.audio import lhotse, speechbrain
-from lengthwise.formats.audio.clip import SUFFIXES, Clip
+from lengthwise.formats.audio.clip import Clip, is_audio
 from lengthwise.formats.audio.fairseq import fairseq_clips, is_fairseq
 from lengthwise.formats.audio.kaldi import kaldi_clips, keyed_lines
 from lengthwise.formats.audio.manifest import ManifestReader
@@ -174,7 +174,3 @@ class Listed:
             return {}
 
         return list(map(fields, audio, ids))
-
-
-def is_audio(name: str) -> bool:
-    return files.suffix(name) in SUFFIXES

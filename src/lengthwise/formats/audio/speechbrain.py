@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lengthwise.base.aliases import Json
 from lengthwise.formats import files
-from lengthwise.formats.audio.clip import SUFFIXES, Clip, seconds
+from lengthwise.formats.audio.clip import Clip, is_audio, seconds
 from lengthwise.formats.audio.locate import locator
 from lengthwise.formats.audio.manifest import ManifestReader
 from lengthwise.formats.faults import Faults
@@ -33,7 +33,7 @@ def entries_in(path: Path, encoding: str) -> dict[str, dict[str, Json]] | None:
 
 def _audio_keys(entry: dict[str, Json]) -> list[str]:
     names = {key: value.get("file") if isinstance(value, dict) else value for key, value in entry.items()}
-    return [key for key, name in names.items() if isinstance(name, str) and files.suffix(name) in SUFFIXES]
+    return [key for key, name in names.items() if isinstance(name, str) and is_audio(name)]
 
 
 def speechbrain_clips(
