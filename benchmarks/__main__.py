@@ -23,7 +23,14 @@ GROUPS = [
     "commands",
     "gpu",
 ]
-SLOW = ["fine_tuning", "augmenting", "scale", "quality"]  # these take one size, and run only when named
+SLOW = [
+    "fine_tuning",
+    "gpu_steps",
+    "augmenting",
+    "streaming",
+    "scale",
+    "quality",
+]  # these take one size, and run only when named
 SIZES = {"small": 0.1, "usual": 1, "large": 10}
 
 parser = argparse.ArgumentParser(usage=__doc__)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,13 @@ def numbered(lengths, second=None):
     if second is not None:
         rows = [row | {"y": np.full(length, 5)} for row, length in zip(rows, second)]
     return lw.from_rows(rows)
+
+
+def streamed(dataset, shard_bytes=300):
+    """The same rows, streamed from a store of many small blocks."""
+    path = Path(tempfile.mkdtemp(dir=os.environ["LENGTHWISE_CACHE"]))
+    dataset.save(path, shard_bytes=shard_bytes)
+    return lw.load(path, cache_bytes=10**9)
 
 
 def word_tokenizer(words, **settings):

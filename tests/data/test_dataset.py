@@ -1,6 +1,8 @@
 import pickle
+import threading
 import tracemalloc
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -280,3 +282,23 @@ def test_stated_fields_are_checked_and_travel(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             dataset.with_fields(fields)
+
+
+def test_a_column_that_is_slow_to_measure_holds_up_no_other():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    class Slow(lw.Effect):
+        def lengths(self, lengths, choices, field):
+            has_begun.set()
+            assert may_end.wait(10)
+            return lengths
+
+        def run(self, rows, draws, field):
+            return rows
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(numbered([2]).apply("x", Slow()).lengths)
+        has_begun.wait(10)
+        assert numbered([3]).apply("x", np.negative).lengths().tolist() == [3]
+        may_end.set()
+        assert slow.result().tolist() == [2]

@@ -13,6 +13,7 @@ CLUSTER = """
 import os, sys, tempfile
 from pathlib import Path
 import lengthwise as lw
+from lengthwise.data.store import jobs as store_jobs
 from lengthwise.formats.engines import private_ray
 
 folder = Path(sys.argv[1])
@@ -47,6 +48,12 @@ with tempfile.TemporaryDirectory() as home, private_ray(home):
         for name, job in jobs.items():
             for engine in ("threads", "ray"):
                 job(out=folder / f"{name}-{engine}", engine=engine, shard_bytes=10_000)
+        written, encoded = [], store_jobs.encoded
+        store_jobs.encoded = lambda *args: written.append(args) or encoded(*args)
+        jobs["chars"](out=folder / "by-workers", engine="ray", shard_bytes=10_000)
+        print("shards that the driver wrote to a folder:", len(written))
+        jobs["words"](out=(folder / "words-url").as_uri(), engine="ray", shard_bytes=10_000)
+        print("and to a URL that only it has:", bool(written))
         try:
             lw.read_text(folder / "text", vocab=lw.Vocab.build("char", "a"), engine="ray")
         except ValueError as error:
@@ -82,6 +89,8 @@ def test_two_nodes_and_a_killed_worker_give_the_local_store(corpus):
             corpus / f"{name}-threads/manifest.json"
         ).read_bytes()
         assert len(lw.verify(corpus / f"{name}-ray"))
+    assert "wrote to a folder: 0" in shown and "only it has: True" in shown
+    assert (corpus / "words-url/manifest.json").read_bytes() == (corpus / "words-ray/manifest.json").read_bytes()
     assert "00.txt, line 1: 'f'" in shown and "Traceback" not in shown
 
 

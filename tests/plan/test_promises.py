@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from helpers import contents, numbered
+from helpers import contents, numbered, streamed
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -35,8 +35,10 @@ def jobs(draw, name, once=True):
     random = np.random.default_rng(draw(st.integers(0, 99)))
     lengths = random.integers(1, draw(st.sampled_from([2, 5, 31])), draw(st.integers(12, 90)))
     dataset = numbered(lengths, random.integers(0, 9, len(lengths)))
+    is_streamed = draw(st.booleans())
+    dataset = streamed(dataset, 1000) if is_streamed else dataset
     budgets = [{"batch_size": 4}, {"max_tokens": 96}, {"max_tokens": 96, "batch_size": 5}, {"max_attention": 3000}]
-    orders = [None, "shuffle", "length", "sequential", lw.Blocks(64, 512)]
+    orders = [None, "shuffle", "length", "sequential", lw.Blocks(64, 2048)]
     options = draw(st.sampled_from(budgets)) | {"order": draw(st.sampled_from(orders)), "seed": draw(st.integers(0, 9))}
     if name != "transducer":
         options |= draw(
@@ -44,9 +46,9 @@ def jobs(draw, name, once=True):
         )
     if not once:
         extras = [{"drop_last": True}, {"weights": random.random(len(lengths)) ** 3}, {"epoch_size": 50}]
-        options |= draw(
-            st.sampled_from(extras + [{"order": lw.Nearby(2)}] * (name not in ("context", "windows", "packed")))
-        )
+        if name not in ("context", "windows", "packed") and not is_streamed:
+            extras.append({"order": lw.Nearby(2)})
+        options |= draw(st.sampled_from(extras))
 
     def make(rank=0, ranks=1, **more):
         try:

@@ -190,3 +190,22 @@ def test_the_command_and_other_programs_read_an_encoded_store(write, tmp_path):
         lw.from_arrow(table)
     with pytest.raises(ValueError, match="keeps the audio as it is"):
         lw.read_audio(path, lw.LogMel(), store="encoded")
+
+
+@pytest.mark.parametrize("is_interleaved", [False, True])
+@pytest.mark.parametrize("budget", [{"batch_size": 7}, {"max_seconds": 1}])
+def test_segments_of_shared_recordings_stream(write, tmp_path, is_interleaved, budget):
+    for number in range(40):
+        soundfile.write(write(f"{number}.flac", b""), np.random.default_rng(number).uniform(-0.5, 0.5, 8000), 8000)
+    cuts = [(number, at) for number in range(40) for at in range(4)]
+    cuts.sort(key=lambda cut: cut[is_interleaved])
+    lines = "".join(f"{number}.flac,{at / 4},{at / 4 + 0.1 + number / 400}\n" for number, at in cuts)
+    local = lw.read_audio(write("clips.csv", "path,start,end\n" + lines), out=tmp_path / "s", shard_bytes=50_000)
+    found = []
+    for dataset in (local, lw.load(tmp_path / "s", cache_bytes=200_000)):
+        features = dataset.apply("audio", lw.Speed(0.9, 1.1), lw.Gain())
+        batches = lw.Loader(features, lw.Padded("audio"), keep="id", **budget)
+        rows = (row for batch in batches for row in zip(batch["id"], batch["audio"], batch["audio_lengths"]))
+        found.append({id: audio[:length].tobytes() for id, audio, length in rows})
+    assert len(found[0]) == 160 and found[0] == found[1]
+    assert dataset.select([150, 3]).save(tmp_path / "some").to_arrow().equals(local.select([150, 3]).to_arrow())

@@ -3,10 +3,13 @@
 import importlib
 import operator
 import os
+import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 
 def whole(name: str, value: object, least: int = 1) -> int:
@@ -50,6 +53,14 @@ def optional(module: str, extra: str | None = None) -> ModuleType:
     except ModuleNotFoundError as error:
         how = f"lengthwise with its `{extra}` extra" if extra else "it"
         raise ImportError(f"This needs {error.name}, which is not installed. Install {how}.") from None
+
+
+def checksum(*arrays: np.ndarray | int | None) -> str:
+    total = 0
+    for array in arrays:
+        if isinstance(array, np.ndarray):
+            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return f"{total:08x}"
 
 
 def cores() -> int:

@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from lengthwise.base.aliases import Batch, Foreign, PathLike
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief, optional
 from lengthwise.batch.gather import FillBatch, Gather
 from lengthwise.batch.key import BatchShape, Constant, Key
@@ -186,6 +186,7 @@ class _WhisperInputs(Gather):
         return replace(super().items, lengths=np.full(len(self.dataset), self._frames), second=second, widest=None)
 
     def filler(self, shape: BatchShape) -> FillBatch:
+        self._others.row_numbers = self.row_numbers
         fill_others = self._others.filler(shape)
 
         def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:

@@ -1,12 +1,12 @@
 """The one gather: it fetches the rows of some items, and fills each key of their batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
 from lengthwise.base.aliases import Batch
+from lengthwise.base.cached import cached_property
 from lengthwise.batch import targets as counting
 from lengthwise.batch.key import BatchShape, Key, column_key
 from lengthwise.batch.parts import Parts
@@ -34,6 +34,8 @@ class Gather:
     takes_filler = True  # A row of length 0 adds nothing to the loss.
     max_lattice: int | None = None
     order_version = 1  # It is 2 where the items differ from those that version 1 of the planner got.
+
+    row_numbers: np.ndarray | None = None  # Where the dataset is a group of a larger one, those of its rows there.
 
     def __init__(
         self,
@@ -128,7 +130,7 @@ class Gather:
         kept = [(key.column.fetch, key.filler(shape, False)) for key in self.kept]
         classes = [key for key in self.keys + self.kept if key.column.field.kind == "class" and key.column.holds_ids]
         ignored = [key.name for key in classes if shape.ignores_filler and shape.rows]
-        numbers_rows = self._numbers_rows
+        numbers_rows, row_numbers = self._numbers_rows, self.row_numbers
 
         def fill(items: np.ndarray, packs: np.ndarray | None) -> Batch:
             rows, starts = (items, None) if parts is None else parts.find(items, shape.seed)
@@ -148,7 +150,8 @@ class Gather:
             for name in ignored:
                 batch[name][len(rows) :] = IGNORE
             if numbers_rows:
-                batch[ROW_NUMBER] = np.append(rows, np.full(max(shape.rows - len(rows), 0), -1))
+                numbers = rows if row_numbers is None else row_numbers[rows]
+                batch[ROW_NUMBER] = np.append(numbers, np.full(max(shape.rows - len(rows), 0), -1))
             return batch
 
         return fill

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import one_of
 from lengthwise.base.jit import without_dispatch
 from lengthwise.batch.copy import Copy, copier

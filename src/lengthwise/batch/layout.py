@@ -13,8 +13,6 @@ from lengthwise.batch.key import Key
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 
-_SAMPLED_ROWS = 16
-
 
 class Layout(ABC):
     """A frozen description of a batch. Its `repr` goes into a loader's state."""
@@ -53,7 +51,7 @@ def has_special_tokens(column: Column) -> bool:
     if vocab is None or not any(vocab.ends):
         return False
     before, after = vocab.ends
-    rows = (column[row].tolist() for row in range(0, len(column), len(column) // _SAMPLED_ROWS + 1))
+    rows = (row.tolist() for row in column.samples())
     return all(ids[: len(before)] == before and ids[len(ids) - len(after) :] == after for ids in rows)
 
 

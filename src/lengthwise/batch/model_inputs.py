@@ -1,11 +1,11 @@
 """What a pretrained tokenizer and its collator give a model."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import one_of, whole
 from lengthwise.batch import targets
 from lengthwise.batch.gather import Gather
@@ -218,8 +218,7 @@ def _one_for_each_row(name: str, column: Column) -> Key:
 
 def _repeats(labels: Column, ids: Column) -> bool:
     """Whether labels are a copy of the ids wherever they are not -100, to go by some rows."""
-    rows = range(0, len(ids), len(ids) // 16 + 1)
-    return all(((labels[row] == ids[row]) | (labels[row] == IGNORE)).all() for row in rows)
+    return all(((wanted == given) | (wanted == IGNORE)).all() for wanted, given in zip(labels.samples(), ids.samples()))
 
 
 def _longest_first(first: np.ndarray, second: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,12 @@
 """Several rows end to end in each row of a batch, as Hugging Face models take them."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from lengthwise.base.aliases import Batch
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import whole
 from lengthwise.base.jit import kernel
 from lengthwise.batch import targets

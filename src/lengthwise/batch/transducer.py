@@ -1,13 +1,13 @@
 """Batches for the RNN-T loss, and a check for CTC."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 
 import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import whole
 from lengthwise.base.jit import kernel, pointer
 from lengthwise.batch.gather import FillBatch, Gather
@@ -59,6 +59,8 @@ class Transducer(Layout):
         if field.targets:
             raise ValueError(f"{field.targets[0]!r} rules out some targets, and a transducer has to emit them all.")
         if field.vocab is not None and self.blank < min(field.vocab.first_id, 3):  # No text has our special ids.
+            return
+        if text.is_blank:  # Its ids are checked once they have been fetched.
             return
         for part, (addresses, lengths, _, _owner) in text.scan():
             found = _first_invalid(addresses, lengths, np.empty(0, text.dtype), self.blank)

@@ -1,7 +1,6 @@
 """Windows of one size, cut from the rows as each batch is made."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import get_args
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch, Names
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import as_list, listed, one_of, whole
 from lengthwise.batch.gather import FillBatch, Gather
 from lengthwise.batch.key import BatchShape, Key, column_key

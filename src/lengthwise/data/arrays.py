@@ -4,7 +4,7 @@ These work on buffers: `pyarrow.array` and `to_numpy` import pandas if it is the
 the rest of start-up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+TakeFrom = Callable[[int, np.ndarray], pa.Array]
+Mapper = Callable[[Callable[[int], pa.Array], list[int]], Iterable[pa.Array]]
 INT64 = np.dtype(np.int64)
 UNTYPED = pa.large_list(
     pa.null()
@@ -166,19 +168,24 @@ def first_true(flags: pa.Array | pa.ChunkedArray) -> int:
     return pc.indices_nonzero(flags)[0].as_py()
 
 
-def take(data: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
-    """Copy some rows. Arrow's own `take` would first join all the chunks in memory."""
-    if data.num_chunks == 1 or not len(rows):
-        return whole_array(data if len(rows) else data.slice(0, 0)).take(from_numpy(rows))
+def take(firsts: np.ndarray, rows: np.ndarray, take_from: TakeFrom, mapper: Mapper = map) -> pa.Array:
+    """Copy one or more rows of chunks that start at `firsts`. Arrow's own `take` would first join all the chunks.
+
+    `take_from` gets the number of a chunk and rising rows within it. `mapper` may run it on threads.
+    """
     order = np.argsort(rows, kind="stable") if (rows[1:] < rows[:-1]).any() else None
     rising = rows if order is None else rows[order]
-    chunks = data.chunks
-    firsts = starts_of([len(chunk) for chunk in chunks])
     cuts = np.searchsorted(rising, firsts)
-    used = np.flatnonzero(np.diff(cuts))
-    parts = [chunks[at].take(from_numpy(rising[cuts[at] : cuts[at + 1]] - firsts[at])) for at in used]
-    found = pa.concat_arrays(parts)
+    used = np.flatnonzero(np.diff(cuts)).tolist()
+    parts = list(mapper(lambda at: take_from(at, rising[cuts[at] : cuts[at + 1]] - firsts[at]), used))
+    found = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
     return found if order is None else found.take(from_numpy(np.argsort(order)))
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The numbers of some ranges, end to end."""
+    offsets = starts_of(stops - starts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
 
 
 def empty_rows(count: int) -> pa.Array:

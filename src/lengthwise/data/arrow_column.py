@@ -1,26 +1,30 @@
 """The column that holds its values: Arrow data in any number of chunks, in memory or mapped from a store."""
 
 from bisect import bisect_right
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.jit import kernel, prefetch
 from lengthwise.data import arrays
 from lengthwise.data.arrays import INT64
 from lengthwise.data.column import Column, Values
 from lengthwise.data.field import Field
 
+_JOINED_BYTES = 32 << 20
+
 
 class ArrowColumn(Column):
     """`fetch` copies nothing: it looks up where the rows lie, so shards and joined datasets cost no extra time."""
 
+    _index: tuple[np.ndarray, np.ndarray] | None  # The address and the length of each row.
+
     def __init__(self, data: pa.Array | pa.ChunkedArray, field: Field | None = None) -> None:
         super().__init__(data.type, field)
         self.data = pa.chunked_array([data]) if isinstance(data, pa.Array) else data
-        self._index: tuple[np.ndarray, np.ndarray] | None = None  # The address and the length of each row.
+        self._index = None
 
     def __len__(self) -> int:
         return len(self.data)
@@ -71,7 +75,19 @@ class ArrowColumn(Column):
         return addresses, lengths, _look_up(all_addresses, all_lengths, rows, addresses, lengths), self
 
     def take(self, rows: np.ndarray) -> pa.Array:
-        return arrays.take(self.data, rows)
+        if not len(rows):
+            return pa.nulls(0, self.type)
+        firsts, chunks = self._to_take_from
+        if len(chunks) == 1:
+            return chunks[0].take(arrays.from_numpy(rows))
+        return arrays.take(firsts, rows, lambda chunk, some: chunks[chunk].take(arrays.from_numpy(some)))
+
+    @cached_property
+    def _to_take_from(self) -> tuple[np.ndarray, list[pa.Array]]:
+        """Each chunk that a batch takes from costs as much as a hundred rows, so a small column is joined."""
+        is_small = not self.is_numeric and self.data.get_total_buffer_size() <= _JOINED_BYTES
+        chunks = [arrays.whole_array(self.data)] if is_small else self.data.chunks
+        return arrays.starts_of(list(map(len, chunks))), chunks
 
     def arrow(self, start: int = 0, stop: int | None = None) -> pa.ChunkedArray:
         return self.data[start:stop]

@@ -3,16 +3,16 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.jit import copy_bytes, kernel
 from lengthwise.data import arrays
 from lengthwise.data.field import Field, Kind
@@ -23,7 +23,24 @@ Values = tuple[np.ndarray, np.ndarray, int, object]
 # The seed and the epoch that random effects draw by. Or the choices that make each row as short or as long as it gets.
 Draw = tuple[int, int] | Literal["shortest", "longest"]
 _SCAN_BYTES = 16 << 20
+_SAMPLES = 16
 _UNSTATED = Field()
+# It takes a column of a store and some of its rows, and gives a column of those alone.
+ReadStored = Callable[[Any, np.ndarray], "Column"]
+
+
+class Origin(NamedTuple):
+    """Where the rows of a column are stored."""
+
+    sources: list[Any]  # Each is a store, or a range that stands for so many rows in memory.
+    rows: np.ndarray | None = None  # Their numbers in the sources end to end, unless they are all of those, in order.
+
+    def chosen(self, rows: np.ndarray) -> "Origin":
+        return Origin(self.sources, rows if self.rows is None else self.rows[rows])
+
+    @property
+    def is_streamed(self) -> bool:
+        return any(not isinstance(source, range) and source.is_streamed for source in self.sources)
 
 
 class Column(ABC):
@@ -36,6 +53,8 @@ class Column(ABC):
     period = 1  # Under random effects, the lengths come round again after so many epochs.
     is_computed = False  # Fetching a row takes work, so a part of one should be asked for by `stretches`.
     is_encoded = False  # It is stored as compressed audio, which `encoded` gives.
+    is_blank = False  # Its lengths are real, and the values that it fetches are not.
+    whole: "Column | None" = None  # The column that this is a group of. Samples of values come from that.
 
     def __init__(self, type: pa.DataType, field: Field | None = None) -> None:
         self.type = type
@@ -88,6 +107,22 @@ class Column(ABC):
     def drawn(self, draw: Draw) -> "Column":
         """The column as its random effects make it in one epoch. Without any, that is the column itself."""
         return self
+
+    def origin(self) -> Origin | None:
+        """None if no row is in a store."""
+        return None
+
+    def within(self, rows: np.ndarray, read: ReadStored) -> "Column":
+        """A column of some rows that takes no time or memory for the others. `read` gives those that are stored."""
+        return View(self, rows, self.stated)
+
+    def samples(self) -> Iterator[Any]:
+        """A few rows to judge the column by. They are the same for all its groups, and cost one small download."""
+        column = self if self.whole is None else self.whole
+        origin = column.origin()
+        is_remote = origin is not None and origin.is_streamed
+        rows = range(min(len(column), _SAMPLES)) if is_remote else range(0, len(column), len(column) // _SAMPLES + 1)
+        return (column[row] for row in rows)
 
     def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
         """Some rows as they are stored. `held` has the shared recordings that earlier rows hold, and is added to."""
@@ -210,6 +245,7 @@ class View(Column):
         self.base = base
         self.rows = rows
         self.period, self.is_computed, self.is_encoded = base.period, base.is_computed, base.stays_encoded(field)
+        self.is_blank = base.is_blank
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]
@@ -234,6 +270,13 @@ class View(Column):
         base = self.base.drawn(draw)
         return self if base is self.base else View(base, self.rows, self.stated)
 
+    def origin(self) -> Origin | None:
+        origin = self.base.origin()
+        return origin and origin.chosen(self.rows)
+
+    def within(self, rows: np.ndarray, read: ReadStored) -> Column:
+        return self.base.within(self.rows[rows], read).with_field(self.stated)
+
     def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
         return self.base.encoded(self.rows[rows], held)
 
@@ -247,6 +290,11 @@ class View(Column):
     def missing(self) -> np.ndarray | None:
         missing = self.base.missing()
         return None if missing is None else missing[self.rows]
+
+
+def chosen(column: Column, rows: np.ndarray) -> Column:
+    """A view of some rows of any column."""
+    return View(base_of(column), column.rows[rows] if isinstance(column, View) else rows, column.stated)
 
 
 def base_of(column: Column) -> Column:

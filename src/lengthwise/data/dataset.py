@@ -24,7 +24,7 @@ from lengthwise.data.names import translated
 from lengthwise.data.notes import Notes
 from lengthwise.data.rows import COLUMN_BYTES, PIECE_BYTES, Rows, join
 from lengthwise.data.split import split_rows, value_codes
-from lengthwise.data.store.reader import Opened, open_store
+from lengthwise.data.store.reader import Opened, open_store, verify_store
 from lengthwise.data.store.writer import write_store
 from lengthwise.data.time_split import parts_in_time
 from lengthwise.data.vocab import Vocab
@@ -55,7 +55,7 @@ class Dataset(Rows):
     @classmethod
     def of_store(cls, store: Opened) -> "Dataset":
         dataset = cls.of(store.rows)
-        dataset._reopen = partial(_load_again, store.path, store.sha256)
+        dataset._reopen = partial(_load_again, store.path, store.sha256, store.cache_bytes)
         return dataset
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -315,18 +315,22 @@ def _part_in_time(dataset: Dataset, fractions: tuple[float, ...], context: int, 
     return dataset.split_time(*fractions, context=context)[number]
 
 
-def load(path: PathLike) -> Dataset:
-    """Open a store by memory map. One at a URL is first brought into the local cache."""
-    return Dataset.of_store(open_store(path))
+def load(path: PathLike, *, cache_bytes: int | None = None) -> Dataset:
+    """Open a store by memory map. One at a URL is first copied to local disk, unless it is streamed.
+
+    With `cache_bytes`, only the manifest is read now. Loaders then fetch the blocks that they are about to use, through
+    a cache of that size that the processes of a machine share. A folder is streamed too, as suits a network disk.
+    """
+    return Dataset.of_store(open_store(path, None if cache_bytes is None else whole("cache_bytes", cache_bytes)))
 
 
 def verify(path: PathLike) -> Dataset:
     """Open a store, and check every byte of it against the checksums in its manifest."""
-    return Dataset.of_store(open_store(path, every_byte=True))
+    return Dataset.of_store(verify_store(path))
 
 
-def _load_again(path: str, sha256: str) -> Dataset:
-    store = open_store(path)
+def _load_again(path: str, sha256: str, cache_bytes: int | None) -> Dataset:
+    store = open_store(path, cache_bytes)
     if store.sha256 != sha256:
         raise ValueError("The store was replaced after this dataset was opened. Load it again.")
     return Dataset.of_store(store)

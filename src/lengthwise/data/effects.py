@@ -1,21 +1,22 @@
 """Effects change a column's rows as they are fetched, and say ahead how long those will be."""
 
+import copy
 import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief
 from lengthwise.base.shuffle import draw_below, key_of
 from lengthwise.data import arrays
-from lengthwise.data.column import Column, Computed, Draw, base_of
+from lengthwise.data.column import Column, Computed, Draw, Origin, ReadStored, base_of
 from lengthwise.data.field import Field
 
 Function = Callable[..., ArrayLike]
@@ -75,9 +76,13 @@ def rate_of(column: Column, effect: Effect) -> float:
 
 
 class Applied(Computed):
-    def __init__(self, base: Column, effect: Effect, draw: Draw = (0, 0)) -> None:
+    def __init__(self, base: Column, effect: Effect) -> None:
         super().__init__(*effect.result(base))
-        self._base, self._effect, self._draw, self._field = base, effect, draw, base.field
+        self._base, self._effect, self._field = base, effect, base.field
+        self._draw: Draw = 0, 0
+        # A row draws by its number in the column that the effect was applied to, also within a part of that.
+        self._total = len(base)
+        self._numbers: np.ndarray | None = None
         self.period = math.lcm(base.period, effect.choices)
         below = base_of(base)
         self._depth: int = below._depth + 1 if isinstance(below, Applied) else 0  # Each effect draws for itself.
@@ -86,14 +91,17 @@ class Applied(Computed):
         return len(self._base)
 
     def _key(self, *parts: int) -> int:
-        return key_of("effect", self._depth, len(self), *parts)
+        return key_of("effect", self._depth, self._total, *parts)
+
+    def _numbered(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self._numbers is None else self._numbers[rows]
 
     def _choices(self, rows: np.ndarray) -> np.ndarray:
         assert isinstance(self._draw, tuple)
         seed, epoch = self._draw
         if self._effect.choices == 1:
             return np.zeros(len(rows), np.int64)
-        return (_below(self._effect.choices, rows, self._key(seed)) + epoch) % self._effect.choices
+        return (_below(self._effect.choices, self._numbered(rows), self._key(seed)) + epoch) % self._effect.choices
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]
@@ -107,14 +115,26 @@ class Applied(Computed):
 
     def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
         assert isinstance(self._draw, tuple)
-        draws = Draws(rows, self._key(*self._draw), self._choices(rows))
+        draws = Draws(self._numbered(rows), self._key(*self._draw), self._choices(rows))
         return self._effect.run(self._base.arrays(rows), draws, self._field)
 
     def drawn(self, draw: Draw) -> Column:
         base = self._base.drawn(draw)
         if draw == self._draw or (base is self._base and not self._effect.is_random):
             return self
-        return Applied(base, self._effect, draw).with_field(self.stated)
+        return self._over(base, draw, self._numbers)
+
+    def origin(self) -> Origin | None:
+        return self._base.origin()
+
+    def within(self, rows: np.ndarray, read: ReadStored) -> Column:
+        return self._over(self._base.within(rows, read), self._draw, self._numbered(rows))
+
+    def _over(self, base: Column, draw: Draw, numbers: np.ndarray | None) -> "Applied":
+        column = copy.copy(self)
+        column._base, column._draw, column._numbers, column.is_blank = base, draw, numbers, base.is_blank
+        vars(column).pop("lengths", None)
+        return column
 
 
 class OwnFunction(Effect):

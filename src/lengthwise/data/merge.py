@@ -169,7 +169,14 @@ def join(name: str, parts: Sequence[Column]) -> Column:
     model = model_of(name, parts)
     are_computed = [not isinstance(base_of(part), ArrowColumn) for part in parts]
     is_as_model = [part.type == model.type and part.stated.vocab == model.stated.vocab for part in parts]
-    if any(are_computed) and model.is_sequence and all(compress(is_as_model, are_computed)):
+    are_streamed = [bool((origin := part.origin()) and origin.is_streamed) for part in compress(parts, are_computed)]
+    are_as_model = all(compress(is_as_model, are_computed))
+    if any(are_streamed) and model.is_sequence and not are_as_model:
+        raise ValueError(
+            f"Column {name!r} has another type or vocabulary in each dataset, and a streamed one cannot be converted "
+            "in memory. Prepare all with one `vocab=` or tokenizer, or load them without cache_bytes."
+        )
+    if any(are_computed) and (model.is_sequence or any(are_streamed)) and are_as_model:
         alike = [part if fits else ArrowColumn(*converted([part], model)) for part, fits in zip(parts, is_as_model)]
         return Chained(alike, model.stated)
     parts = [

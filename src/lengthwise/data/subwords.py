@@ -3,10 +3,10 @@
 import base64
 import json
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import optional
 
 

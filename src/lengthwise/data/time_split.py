@@ -7,7 +7,7 @@ import numpy as np
 from lengthwise.base.checks import listed
 from lengthwise.data import arrays
 from lengthwise.data.arrow_column import ArrowColumn
-from lengthwise.data.column import Column, Draw, Values
+from lengthwise.data.column import Column, Draw, Origin, ReadStored, Values
 from lengthwise.data.field import Field
 from lengthwise.data.rows import Rows
 from lengthwise.data.split import inner_ends
@@ -35,6 +35,13 @@ class Stretch(Column):
     def drawn(self, draw: Draw) -> Column:
         base = self._base.drawn(draw)
         return self if base is self._base else Stretch(base, self._starts, self._stops, self.stated)
+
+    def origin(self) -> Origin | None:
+        origin = self._base.origin()
+        return origin and origin.chosen(np.arange(len(self)))
+
+    def within(self, rows: np.ndarray, read: ReadStored) -> Column:
+        return Stretch(self._base.within(rows, read), self._starts[rows], self._stops[rows], self.stated)
 
 
 def parts_in_time(rows: Rows, first: Column, fractions: tuple[float, ...], context: int) -> list[dict[str, Column]]:
@@ -70,6 +77,5 @@ def _cut(column: Column, starts: np.ndarray, stops: np.ndarray, context: int) ->
     if column.is_sequence:
         return Stretch(column, starts, stops, field)
     steps, offsets = arrays.steps_of(arrays.whole_array(column.arrow()))
-    new_offsets = arrays.starts_of(stops - starts)
-    chosen = np.arange(new_offsets[-1]) + np.repeat(offsets[:-1] + starts - new_offsets[:-1], stops - starts)
-    return ArrowColumn(arrays.sequences(steps.take(arrays.from_numpy(chosen)), new_offsets), field)
+    chosen = arrays.from_numpy(arrays.ranges(offsets[:-1] + starts, offsets[:-1] + stops))
+    return ArrowColumn(arrays.sequences(steps.take(chosen), arrays.starts_of(stops - starts)), field)

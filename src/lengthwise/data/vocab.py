@@ -4,7 +4,6 @@ import json
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lengthwise.base.aliases import Json, PathLike
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief, one_of
 from lengthwise.data import arrays
 from lengthwise.data.subwords import SentencePieces, Subwords

@@ -44,7 +44,7 @@ class BatchBuilder:
             raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
         fields = {key.name: key.column.field for key in gather.keys + gather.kept}
         self._transforms = [each.for_keys(fields) if isinstance(each, FieldAware) else each for each in given]
-        self._widths: dict[int, dict[str, int]] = {}
+        self.widths: dict[int, dict[str, int]] = {}  # What `widths_for` gives. Groups of one dataset share theirs.
 
     def with_gather(self, gather: Gather) -> "BatchBuilder":
         builder = copy(self)
@@ -55,13 +55,13 @@ class BatchBuilder:
     def _sorted_by(self) -> np.ndarray | None:
         return np.asarray(self.gather.items.lengths) if self.gather.longest_first and self._may_sort else None
 
-    def _widths_for(self, width: int, sizing: Sizing) -> dict[str, int]:
+    def widths_for(self, width: int, sizing: Sizing) -> dict[str, int]:
         """Under max_shapes, each key is as wide as it is in any row that fits `width`."""
-        if width not in self._widths:
+        if width not in self.widths:
             items = sizing.budgeted
             fits = slice(None) if items.width else np.asarray(items.lengths) <= width
-            self._widths[width] = {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self._longest.padded}
-        return self._widths[width]
+            self.widths[width] = {key.name: int(key.row_lengths[fits].max(initial=0)) for key in self._longest.padded}
+        return self.widths[width]
 
     def in_batch_order(self, items: np.ndarray) -> np.ndarray:
         """The items of one batch, as its rows hold them."""
@@ -73,7 +73,7 @@ class BatchBuilder:
         free = replace(memory, multiple=sizing.budget.pad_to_multiple or 1, seed=seed)
         fill_free = self.gather.filler(free)
         fill_fixed = {
-            width: self.gather.filler(replace(free, rows=rows, widths=self._widths_for(width, sizing)))
+            width: self.gather.filler(replace(free, rows=rows, widths=self.widths_for(width, sizing)))
             for width, rows in (sizing.shapes or {}).items()
         }
 

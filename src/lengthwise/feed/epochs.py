@@ -1,11 +1,8 @@
 """What the loader and the batch sampler share: a plan, a place in it, ranks, and the state that resumes them."""
 
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -15,7 +12,6 @@ from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief
 from lengthwise.feed.ranks import Ranks
 from lengthwise.plan.cursor import Cursor, Position
-from lengthwise.plan.planner import Planner
 
 # These options of a layout leave its order alone, or change the planner's version, so a state need not agree in them.
 _FREE_OPTIONS = re.compile(r", (pad_id|bos_id|eos_id|targets|special_tokens)=[^,)]*|, label=None")
@@ -24,31 +20,28 @@ _FREE_OPTIONS = re.compile(r", (pad_id|bos_id|eos_id|targets|special_tokens)=[^,
 class Epochs(ABC):
     batch_sampler = None  # Lightning expects this of whatever has a `sampler`.
 
-    def __init__(self, planner: Planner, rank: int | None, world_size: int | None, order_version: int = 1) -> None:
-        self._planner = planner
-        self._version = max(planner.version, order_version)
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
         self._ranks = Ranks(rank, world_size)
-        self._cursor = Cursor(planner)
+        self._cursor = Cursor()
         if world_size is not None:
             len(self)  # Too few rows for so many ranks is an error now, not at the first batch.
 
+    @property
     @abstractmethod
-    def _identities(self) -> list[dict[str, str]]:
-        """What a state must agree with, besides the planner's settings: today's form, and then any earlier ones."""
+    def _version(self) -> int:
+        """That of the planner, for this job. A state is a place in an order, so it names this."""
 
-    @cached_property
+    @property
+    @abstractmethod
     def _jobs(self) -> list[dict[str, Json]]:
-        planner = self._planner
-        settings = {"seed": planner.seed, "order": str(planner.order), "drop_last": planner.drop_last}
-        settings |= {"weights": checksum(planner.draws.weights), "epoch_size": planner.draws.count}
-        return [identity | settings | asdict(planner.budget) for identity in self._identities()]
+        """What a state must agree with: today's form, and then any earlier ones."""
 
     def _planned_ranks(self) -> int:
         return self._ranks()[1]
 
+    @abstractmethod
     def __len__(self) -> int:
         """The batches in a whole epoch: the same on every rank and in every epoch."""
-        return self._cursor.steps(self._planned_ranks())
 
     @property
     def epoch(self) -> int:
@@ -97,14 +90,6 @@ def _differences(saved: dict[str, Json], job: dict[str, Json]) -> dict[str, str]
         for name, value in job.items()
         if _FREE_OPTIONS.sub("", str(saved.get(name))) != _FREE_OPTIONS.sub("", str(value))
     }
-
-
-def checksum(*arrays: np.ndarray | int | None) -> str:
-    total = 0
-    for array in arrays:
-        if isinstance(array, np.ndarray):
-            total = zlib.crc32(np.ascontiguousarray(array).data, total)
-    return f"{total:08x}"
 
 
 def as_lists(table: np.ndarray) -> Iterator[list[int]]:

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from threading import Event
 
 import numpy as np
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.threads import check_not_forked, on_threads
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import Key

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lengthwise.feed.epochs import Epochs, as_lists, checksum
+from lengthwise.base.aliases import Json
+from lengthwise.base.cached import cached_property
+from lengthwise.base.checks import checksum
+from lengthwise.feed.epochs import Epochs, as_lists
+from lengthwise.plan.cursor import Plans
 from lengthwise.plan.planner import Planner
 from lengthwise.plan.spec import Budget, Items, Order
 
@@ -62,15 +66,22 @@ class BatchSampler(Epochs):
         )
         self._all_ranks = all_ranks
         self._passes = 0  # Those that ran to their end.
-        planner = Planner(items, budget, order, seed, drop_last, weights, epoch_size)
-        super().__init__(planner, 0 if all_ranks and world_size else rank, world_size)
+        self._plans = Plans(Planner(items, budget, order, seed, drop_last, weights, epoch_size))
+        super().__init__(0 if all_ranks and world_size else rank, world_size)
 
-    def _identities(self) -> list[dict[str, str]]:
-        items = self._planner.items
-        return [{"dataset": f"{items.count} rows, {checksum(items.lengths, items.second)}"}]
+    @property
+    def _version(self) -> int:
+        return self._plans.planner.version
+
+    @cached_property
+    def _jobs(self) -> list[dict[str, Json]]:
+        planner = self._plans.planner
+        items = planner.items
+        return [{"dataset": f"{items.count} rows, {checksum(items.lengths, items.second)}"} | planner.settings()]
 
     def __len__(self) -> int:
-        return super().__len__() * (self._ranks()[1] if self._all_ranks else 1)
+        ranks = self._ranks()[1]
+        return self._plans.steps(ranks, self.epoch) * (ranks if self._all_ranks else 1)
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         # Before each pass, Accelerate sets the epoch to its own count of passes, which knows nothing of a resume.
@@ -79,7 +90,9 @@ class BatchSampler(Epochs):
 
     def __iter__(self) -> Iterator[list[int]]:
         rank, ranks = self._ranks()
-        (items, table, _), progress = self._cursor.begin(ranks)
+        position = self._cursor.next_start(ranks)
+        items, table, _ = self._plans.left(position)
+        progress = self._cursor.begin(position, len(table))
         share = ranks if self._all_ranks else 1
         mine = table.reshape(-1, 4) if self._all_ranks else table[:, rank]
         for number, (start, stop) in enumerate(as_lists(mine[:, :2]), 1):

@@ -1,41 +1,104 @@
-"""Where a reader's tasks run. Both engines give the results in order."""
+"""Where a reader's tasks run, and its shards are written. Both engines give the results in order."""
 
 import os
 import shutil
 import site
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Literal
+from typing import Literal, get_args
 
-from lengthwise.base.checks import cores, optional
+from lengthwise.base.aliases import Foreign
+from lengthwise.base.checks import cores, one_of, optional, whole
 from lengthwise.base.threads import Task, in_order, on_threads_if_several
 from lengthwise.data.rows import Rows
+from lengthwise.data.store.jobs import OneThread, Piece
+from lengthwise.data.store.manifest import Manifest
+from lengthwise.data.store.places import Place
 
 Engine = Literal["threads", "ray"]
 
 
-def _on_threads(
-    read: Callable[[Task], Rows], tasks: Iterator[Task], workers: int | None
-) -> Generator[Rows, None, None]:
-    return on_threads_if_several(read, tasks, workers or cores())
+class Threads(OneThread):
+    def __init__(self, workers: int | None) -> None:
+        super().__init__()
+        self._workers = workers or cores()
+
+    def pieces(self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece, None, None]:
+        return on_threads_if_several(lambda task: Piece.of(read(task)), tasks, self._workers)
+
+    def rows_of(self, piece: Piece) -> Rows:
+        return piece.rows
 
 
-def _on_ray(read: Callable[[Task], Rows], tasks: Iterator[Task], workers: int | None) -> Generator[Rows, None, None]:
-    with _connected() as ray:
-        remote, shared = ray.remote(_call), ray.put(read)  # Ray runs a task again if its worker dies
-        ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
+class Ray:
+    """Rows go from the workers that read them to the one that writes their shard. If one dies, Ray redoes its work."""
+
+    def __init__(self, ray: ModuleType, workers: int | None) -> None:
+        self._ray = ray
+        self._ahead = workers or 2 * int(ray.cluster_resources().get("CPU", 1))
+        self.at_once = max(self._ahead // 2, 1)
+        self._read, self._write = ray.remote(num_returns=2)(_read), ray.remote(_write)
+        self._writing: deque[Foreign] = deque(maxlen=self.at_once)
+
+    def pieces(self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece, None, None]:
+        shared, references = self._ray.put(read), deque[Foreign]()
+
+        def submit(task: Task) -> Future[Piece]:
+            piece, rows = self._read.remote(shared, task)
+            references.append(rows)
+            return piece.future()
+
+        with self._own_errors():
+            for piece in in_order(submit, tasks, self._ahead):
+                yield piece._replace(rows=references.popleft())
+
+    def rows_of(self, piece: Piece) -> Rows:
+        return self._value(piece.rows)
+
+    def _value(self, given: Foreign) -> Foreign:
+        with self._own_errors():
+            return self._ray.get(given) if isinstance(given, self._ray.ObjectRef) else given
+
+    def submit(self, job: Callable[..., Manifest], place: Place, *args: object) -> Callable[[], Manifest]:
+        self._writing.append(result := self._write.remote(job, place, *args))
+        # A folder that only this machine sees is written by this process.
+        return lambda: self._value(result) or job(place, *map(self._value, args))
+
+    def settle(self) -> None:
+        self._ray.wait(list(self._writing), num_returns=len(self._writing))
+
+    @contextmanager
+    def _own_errors(self) -> Iterator[None]:
         try:
-            yield from in_order(lambda task: remote.remote(shared, task).future(), tasks, ahead)
-        except ray.exceptions.RayTaskError as error:
+            yield
+        except self._ray.exceptions.RayTaskError as error:
             raise error.cause from None
 
 
-def _call(read: Callable[[Task], Rows], task: Task) -> Rows:
-    return read(task)
+def _read(read: Callable[[Task], Rows], task: Task) -> tuple[Piece, Rows]:
+    rows = read(task)
+    return Piece.of(rows)._replace(rows=None), rows
+
+
+def _write(job: Callable[..., Manifest], place: Place, *args: object) -> Manifest | None:
+    return job(place, *args) if place.is_reachable() else None
+
+
+@contextmanager
+def started(engine: Engine, workers: int | None) -> Iterator[Threads | Ray]:
+    one_of("engine", engine, get_args(Engine))
+    workers = None if workers is None else whole("workers", workers)
+    if engine == "threads":
+        yield Threads(workers)
+        return
+    with _connected() as ray:
+        yield Ray(ray, workers)
 
 
 @contextmanager
@@ -81,6 +144,3 @@ def private_ray(home: str) -> Iterator[None]:
         os.environ.update(before)
         if (ours / "auth_token").exists() and not (usual / "auth_token").exists():
             shutil.copytree(ours, usual, dirs_exist_ok=True)
-
-
-ENGINES = {"threads": _on_threads, "ray": _on_ray}

@@ -7,12 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from lengthwise.base.aliases import PathLike
-from lengthwise.base.checks import brief, one_of, whole
+from lengthwise.base.checks import brief
 from lengthwise.base.threads import Task
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.rows import Rows, join
+from lengthwise.data.store.jobs import Piece
 from lengthwise.data.store.writer import writing
-from lengthwise.formats.engines import ENGINES, Engine
+from lengthwise.formats.engines import Engine, Ray, Threads, started
 
 
 class Run(NamedTuple):
@@ -63,40 +64,42 @@ def run(
 ) -> Dataset:
     """`keys` gives a text for each task that changes when its input does; with it, a run carries on after a kill.
 
-    `check` sees the names of all the columns before anything is published. `finish` changes each piece, in order.
+    `check` sees the names of all the columns before anything is published. `finish` changes, in order, each piece that
+    has segments of shared recordings.
     """
-    one_of("engine", options.engine, ENGINES)
-    workers = None if options.workers is None else whole("workers", options.workers)
 
-    def pieces(done: int) -> Generator[Rows, None, None]:
+    def pieces(engine: Threads | Ray, done: int) -> Generator[Piece, None, None]:
         rows, fault = 0, ""
         left_out: set[str] = set()
         names: dict[str, None] = {}
         total = len(tasks) - done if isinstance(tasks, list) else None
-        results = ENGINES[options.engine](read, islice(tasks, done, None), workers)
+        results = engine.pieces(read, islice(tasks, done, None))
         with closing(results), _bar(options.progress, total) as advance:
             for piece in results:
-                rows += len(piece)
+                rows += piece.count
                 left_out |= piece.notes.left_out.keys()
                 fault = fault or "".join(piece.notes.skipped[:1])
                 names |= dict.fromkeys(piece.columns)
                 advance(rows)
-                if piece.columns or piece.notes.left_out:
-                    yield finish(piece) if finish else piece
+                if finish and piece.shares_recordings:
+                    yield Piece.of(finish(engine.rows_of(piece)))
+                elif piece.columns or piece.notes.left_out:
+                    yield piece
         if check and (names or not left_out):
             check(list(names))
         if not rows and not done:
             why = f"all were left out ({', '.join(sorted(left_out))})" if left_out else "it is empty"
             raise ValueError(f"{source} gives no rows: {why}. {fault}".strip())
 
-    if options.out is None:
-        found = list(pieces(0))
-        return Dataset.of(join(found) if len(found) > 1 else found[0])
-    with writing(options.out, options.overwrite, options.shard_bytes, keys()) as writer:
-        with closing(pieces(writer.done)) as stream:
-            for piece in stream:
-                writer.add(piece)
-        return Dataset.of_store(writer.publish())
+    with started(options.engine, options.workers) as engine:
+        if options.out is None:
+            found = list(map(engine.rows_of, pieces(engine, 0)))
+            return Dataset.of(join(found) if len(found) > 1 else found[0])
+        with writing(options.out, options.overwrite, options.shard_bytes, engine, keys()) as writer:
+            with closing(pieces(engine, writer.done)) as stream:
+                for piece in stream:
+                    writer.add(piece)
+            return Dataset.of_store(writer.publish())
 
 
 @contextmanager

@@ -20,7 +20,8 @@ class ByLength(Arrangement):
 
     by_length = True
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, looseness: float = 1) -> None:
+        """Below 1, `looseness` makes buckets narrower. At 0, each is one batch of the sorted items."""
         self._job = job
         # Every group of blocks gets whole batches of each bucket. A batch from many groups would need all their blocks.
         self._groups = job.blocks.groups if job.blocks else 1
@@ -34,8 +35,8 @@ class ByLength(Arrangement):
         elif has_grid:
             lineup, buckets = self._grid(order)
         else:
-            buckets = self._buckets(lengths, lengths[:0], lineup)
-            if (widen := _room_to_widen(buckets, lengths)) > 1.05:
+            buckets = self._buckets(lengths, lengths[:0], lineup, looseness)
+            if looseness == 1 and (widen := _room_to_widen(buckets, lengths)) > 1.05:
                 buckets = self._buckets(lengths, lengths[:0], lineup, widen**2)
         self._lineup = lineup if has_grid or expected is not None else None  # A plain one is quick to make again.
         self._edges = np.append(0, buckets.stops)
@@ -100,13 +101,18 @@ class ByLength(Arrangement):
         return lineup, buckets
 
     def _shape_buckets(self, lengths: np.ndarray) -> Buckets:
-        budget = self._job.budget
-        widths = best_widths(lengths, budget, grouped=True)[::-1].copy()
+        budget, given = self._job.budget, self._job.shapes
+        widths = (best_widths(lengths, budget, grouped=True) if given is None else np.sort(list(given)))[::-1].copy()
         next_widths = np.append(widths[1:], -1).astype(lengths.dtype)
         stops = len(lengths) - np.searchsorted(lengths[::-1], next_widths, "right")
+        used = np.diff(stops, prepend=0) > 0
+        widths, stops = widths[used], stops[used]
         sizes = np.diff(stops, prepend=0)
-        rows = shape_rows(sizes, caps(widths, widths[:0], budget.limits), budget)
-        self.shapes = dict(zip(widths.tolist(), rows.tolist()))
+        if given is None:
+            rows = shape_rows(sizes, caps(widths, widths[:0], budget.limits), budget)
+        else:
+            rows = np.array([given[width] for width in widths.tolist()])
+        self.shapes = given or dict(zip(widths.tolist(), rows.tolist()))
         return Buckets(stops, rows, widths, np.zeros_like(stops), sizes)
 
     def _seats_in_turn(self) -> tuple[np.ndarray, np.ndarray]:

@@ -44,11 +44,8 @@ class Progress:
 class Cursor:
     """Each pass is the next epoch, from its start, unless `set_epoch` or `move` has said otherwise."""
 
-    def __init__(self, planner: Planner) -> None:
-        self.planner = planner
+    def __init__(self) -> None:
         self._progress = Progress(Position(0))  # Only the latest pass has this one, so only that moves the position.
-        self._planned: tuple[object, Batches] | None = None
-        self._steps: dict[int, int] = {}
         self.last_start: Position | None = None  # That of the latest pass.
 
     @property
@@ -60,24 +57,9 @@ class Cursor:
     def _is_under_way(self) -> bool:
         return self._progress.left not in (None, self._progress.done)
 
-    def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_planned": None}
-
     @property
     def epoch(self) -> int:
         return self.position.epoch
-
-    def plan(self, epoch: int, ranks: int, earlier: tuple[tuple[int, int], ...] = ()) -> Batches:
-        if self._planned is None or self._planned[0] != (epoch, ranks, earlier):
-            self._planned = None  # free the old one first
-            self._planned = (epoch, ranks, earlier), self.planner.epoch(epoch, ranks, earlier)
-        return self._planned[1]
-
-    def steps(self, ranks: int) -> int:
-        """The batches of a whole epoch on each rank."""
-        if ranks not in self._steps:
-            self._steps[ranks] = len(self.plan(self.epoch, ranks).table)
-        return self._steps[ranks]
 
     def set_epoch(self, epoch: int, step: int, ranks: int) -> None:
         position = Position(whole("epoch", epoch, 0), whole("step", step, 0), ranks)
@@ -87,11 +69,39 @@ class Cursor:
     def move(self, position: Position) -> None:
         self._progress = Progress(position)
 
-    def begin(self, ranks: int) -> tuple[Batches, Progress]:
-        """Start a pass. `drop_last` may have left no batches of its epoch for so many ranks."""
-        position = (Position(self.epoch + 1) if self._is_under_way else self.position).on(ranks)
-        batches = self.plan(position.epoch, ranks, position.earlier)
-        left = batches.table[position.step :]
-        self._progress = Progress(position, len(left))
-        self.last_start = position
-        return batches._replace(table=left), self._progress
+    def next_start(self, ranks: int) -> Position:
+        return (Position(self.epoch + 1) if self._is_under_way else self.position).on(ranks)
+
+    def begin(self, start: Position, steps: int) -> Progress:
+        """Start a pass of so many steps. `drop_last` may have left none of its epoch."""
+        self._progress = Progress(start, steps)
+        self.last_start = start
+        return self._progress
+
+
+class Plans:
+    """The epochs of a planner, of which the latest is kept."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self._latest: tuple[object, Batches] | None = None
+        self._steps: dict[int, int] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_latest": None}
+
+    def of(self, epoch: int, ranks: int, earlier: tuple[tuple[int, int], ...] = ()) -> Batches:
+        if self._latest is None or self._latest[0] != (epoch, ranks, earlier):
+            self._latest = None  # free the old one first
+            self._latest = (epoch, ranks, earlier), self.planner.epoch(epoch, ranks, earlier)
+        return self._latest[1]
+
+    def left(self, start: Position) -> Batches:
+        batches = self.of(start.epoch, start.world_size, start.earlier)
+        return batches._replace(table=batches.table[start.step :])
+
+    def steps(self, ranks: int, epoch: int) -> int:
+        """The batches of any whole epoch on each rank. Counting them plans `epoch`, which is needed next."""
+        if ranks not in self._steps:
+            self._steps[ranks] = len(self.of(epoch, ranks).table)
+        return self._steps[ranks]

@@ -57,6 +57,26 @@ def cut_batches(lengths: np.ndarray, seconds: np.ndarray, limits: Limits) -> np.
 
 
 @kernel
+def count_sorted(groups: np.ndarray, lengths: np.ndarray, counts: np.ndarray, limits: Limits) -> np.ndarray:
+    """The batches that each group fills, longest items first, if it has so many items of each length.
+
+    The entries come group after group, and the lengths of each group fall.
+    """
+    batches = np.zeros(groups[-1] + 1, np.int64)
+    room = 0  # In the last batch.
+    for at in range(len(groups)):
+        if at and groups[at] != groups[at - 1]:
+            room = 0
+        room -= counts[at]
+        if room < 0:
+            cap = _cap(lengths[at], 0, limits)
+            more = (cap - 1 - room) // cap
+            batches[groups[at]] += more
+            room += more * cap
+    return batches
+
+
+@kernel
 def cut_buckets(
     lengths: np.ndarray,  # With one column, they fall.
     seconds: np.ndarray,

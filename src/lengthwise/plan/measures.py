@@ -38,7 +38,7 @@ class Report:
         return "\n".join(f"{name:<{max(map(len, cells))}}  {text:>11}" for name, text in cells.items())
 
 
-def _spans(batches: Batches) -> tuple[np.ndarray, np.ndarray]:
+def spans(batches: Batches) -> tuple[np.ndarray, np.ndarray]:
     """The start and stop of each batch among the items."""
     table = batches.table.reshape(-1, 4)
     starts, stops = table[:, START], table[:, STOP]
@@ -47,7 +47,7 @@ def _spans(batches: Batches) -> tuple[np.ndarray, np.ndarray]:
 
 def used(batches: Batches) -> np.ndarray:
     """The items that are in a batch, in the order in which they lie in the plan."""
-    starts, stops = _spans(batches)
+    starts, stops = spans(batches)
     if (stops - starts).sum() == len(batches.items):
         return batches.items
     starts, sizes = np.sort(starts), (stops - starts)[np.argsort(starts)]
@@ -56,7 +56,7 @@ def used(batches: Batches) -> np.ndarray:
 
 def _batch_of(batches: Batches, count: int) -> np.ndarray:
     """A batch that holds each item, or -1."""
-    starts, stops = _spans(batches)
+    starts, stops = spans(batches)
     found = np.full(count, -1)
     found[used(batches)] = np.repeat(np.arange(len(starts)), (stops - starts)[np.argsort(starts)])
     return found
@@ -82,7 +82,7 @@ def measure(
     items, budget, multiple = sizing.items, sizing.budget, sizing.budget.pad_to_multiple or 1
     ranks = batches.table.shape[1]
     table, chosen = batches.table.reshape(-1, 4), used(batches)
-    starts, stops = _spans(batches)
+    starts, stops = spans(batches)
     order = np.argsort(starts)
     sizes = (stops - starts)[order]
 

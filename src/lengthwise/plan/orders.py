@@ -32,6 +32,7 @@ class Job:
     draws: Draws
     blocks: BlockSchedule | None
     seed: int
+    shapes: dict[int, int] | None = None  # Under max_shapes, those that have been chosen already.
 
     @property
     def lengths(self) -> np.ndarray:
@@ -85,14 +86,18 @@ class Arrangement(ABC):
 
     def _fit_shapes(self, job: Job) -> np.ndarray:
         """Choose widths for batches as they come, and return the lengths rounded up to them."""
+        self.shapes = job.shapes or self._best_shapes(job)
+        widths = np.sort(list(self.shapes))
+        return widths[np.searchsorted(widths[:-1], job.lengths)]
+
+    def _best_shapes(self, job: Job) -> dict[int, int]:
         items, table, _ = self.batches(0)
         tops = np.maximum.reduceat(job.lengths[items], table[:, START])
         drawn = job.lengths if job.draws.weights is None else job.lengths[job.draws.weights > 0]
         widths = best_widths(np.append(tops, drawn.max()), job.budget, grouped=False)
         rows = caps(widths, widths[:0], job.budget.limits)
         rows = np.minimum(rows, job.draws.count) if job.budget.by_length else rows
-        self.shapes = dict(zip(widths.tolist(), rows.tolist()))
-        return widths[np.searchsorted(widths[:-1], job.lengths)]
+        return dict(zip(widths.tolist(), rows.tolist()))
 
 
 class Consecutive(Arrangement):

@@ -7,13 +7,14 @@ import numpy as np
 from lengthwise.base.jit import kernel
 from lengthwise.plan import step_cuts
 from lengthwise.plan.cuts import caps, even_parts
-from lengthwise.plan.orders import START, STOP, WIDTH, Batches
+from lengthwise.plan.orders import START, STOP, WIDTH, Batches, split
 from lengthwise.plan.planner import budgeted_items, checked_fit
 from lengthwise.plan.shapes import best_widths
 from lengthwise.plan.spec import Budget, Items
 from lengthwise.plan.step_cuts import BUDGETED_LENGTH, FIXED_ROWS, LENGTH, SECOND_LENGTH, Costs
 
 _SAMPLED_STEPS = 256
+_FEWEST_BATCHES = 1e15  # At this price, only the budget cuts a step.
 
 
 class StepCutter:
@@ -22,13 +23,17 @@ class StepCutter:
     `price` is in steps of the first column. `weights` say which items can be drawn.
     """
 
-    def __init__(self, items: Items, budget: Budget, price: float, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self, items: Items, budget: Budget, price: float, weights: np.ndarray | None = None, checks: bool = True
+    ) -> None:
         self.items, self.budget = items, budget
         self.budgeted = budgeted_items(items, budget)
         self.shapes: dict[int, int] | None = None
-        checked_fit(self.budgeted, budget, weights)
+        if checks:
+            checked_fit(self.budgeted, budget, weights)
         self._weights = weights
-        scale = 1 / max(items.second.mean(), 1) if items.lattice and items.second is not None else 0
+        seconds = items.second if items.lattice and items.count else None
+        scale = 0 if seconds is None else 1 / max(seconds.mean(), 1)
         self._costs = Costs(*map(float, (*budget.limits, price, scale)))
 
     def with_items(self, items: Items) -> "StepCutter":
@@ -81,6 +86,28 @@ class StepCutter:
             table[..., WIDTH] = sizes[:, LENGTH].take(spans[..., 0], mode="clip")
         return Batches(items[order], table)
 
+    def cut_apart(self, lanes: list[np.ndarray]) -> list[Batches]:
+        """For ranks that each have their own items of a step: a plan for each, all with as many batches."""
+        cuts = [self.cut(items, 1) if len(items) else Batches(items, np.zeros((0, 1, 4), np.int64)) for items in lanes]
+        count, fewest = max(len(cut.table) for cut in cuts), max(min(map(len, lanes)), 1)
+        if count > fewest and not self.items.width:  # Rather a little more padding than a rank with an empty batch.
+            thrifty = copy(self)
+            thrifty._costs = self._costs._replace(price=_FEWEST_BATCHES)
+            cuts = [thrifty.cut(items, 1) if len(cut.table) > fewest else cut for items, cut in zip(lanes, cuts)]
+            count = max(len(cut.table) for cut in cuts)
+        return [self._with_batches(cut, count) for cut in cuts]
+
+    def _with_batches(self, cut: Batches, count: int) -> Batches:
+        if len(cut.table) == count:
+            return cut
+        if self.items.width and len(cut.items):
+            return self._cut_evenly(cut.items, 1, count)
+        table = np.zeros((count, 4), np.int64)
+        table[:, WIDTH] = min(self.shapes or [0])
+        filled = min(count, len(cut.items))
+        table[:filled] = split(cut.table[:, 0], filled)
+        return Batches(cut.items, table[:, None], np.zeros(1, np.int64) if self.items.pack else None)
+
     def _sizes(self, items: np.ndarray) -> np.ndarray:
         sizes = np.zeros((len(items), 4), np.int64)
         sizes[:, LENGTH] = np.asarray(self.items.lengths)[items]
@@ -102,13 +129,13 @@ class StepCutter:
         pack_of = _first_fit(lengths[falling], self.items.pack)
         return items[falling[np.argsort(pack_of, kind="stable")]], np.append(0, np.cumsum(np.bincount(pack_of)))
 
-    def _cut_evenly(self, items: np.ndarray, ranks: int) -> Batches:
+    def _cut_evenly(self, items: np.ndarray, ranks: int, least: int = 0) -> Batches:
         """Where all rows of a batch have one width, the fewest batches are the cheapest."""
         items, packs = self._packs(items) if self.items.pack else (items, None)
         rows = len(items) if packs is None else len(packs) - 1
         width = np.array([self.items.width])
         most = self.shapes[0] if self.shapes else int(caps(width, width[:0], self.budget.limits)[0])
-        count = -(-rows // (most * ranks)) * ranks
+        count = max(-(-rows // (most * ranks)) * ranks, least)
         if packs is not None and rows < count:  # Items leave their packs, so that no rank is left without one.
             packs = np.union1d(packs, np.setdiff1d(np.arange(len(items)), packs)[rows - count :])
             rows = len(packs) - 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from lengthwise.base.aliases import Batch, Transform
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import one_of, optional, whole
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset

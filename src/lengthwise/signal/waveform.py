@@ -1,11 +1,11 @@
 """Effects on the samples of a recording, for `Dataset.apply`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief, optional
 from lengthwise.base.jit import float_kernel
 from lengthwise.data import arrays

@@ -9,7 +9,7 @@ import pytest
 from helpers import contents, linux_only, numbered, private_bytes, python, texts
 
 import lengthwise as lw
-from lengthwise.data.store import reader, shards
+from lengthwise.data.store import mapped, reader
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_loader_outlives_its_store(store):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=3), "version 3.*Upgrade"),
+        (lambda m: m.update(version=4), "version 4.*Upgrade"),
         (lambda m: m["shards"].pop(), "edited"),
         (lambda m: m["shards"][0].update(rows=10**9), "edited"),
         (lambda m: m["shards"][0].update(file="../other.arrow"), "inside the store's folder"),
@@ -127,7 +127,7 @@ def test_a_cut_or_missing_shard(store):
 
 
 def test_no_changed_byte_crashes_or_gets_past_verify(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "_CHECKED_ON_OPEN", 0)  # as for a large store
+    monkeypatch.setattr(reader, "_SUMMED_ON_OPEN", 0)  # as for a large store
     lw.from_rows({"x": np.ones((n, 2), np.float32), "s": "ab" * n, "n": n} for n in range(4)).save(tmp_path / "s")
     shard = next((tmp_path / "s").glob("*.arrow"))
     whole, opened = shard.read_bytes(), 0
@@ -183,7 +183,7 @@ def test_verify_follows_a_store_that_is_replaced_meanwhile(store, monkeypatch):
     def replace_first(path, shard):
         monkeypatch.undo()
         numbered([1]).save(store, overwrite=True)
-        shards.check_sum(path, shard)
+        mapped.check_sum(path, shard)
 
     monkeypatch.setattr(reader, "cores", lambda: 1)
     monkeypatch.setattr(reader, "check_sum", replace_first)

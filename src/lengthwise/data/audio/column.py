@@ -1,11 +1,12 @@
 """The column whose rows are pieces of recordings, held as bytes or left in their files."""
 
 import os
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief
 from lengthwise.base.jit import copy_bytes, kernel
 from lengthwise.data import arrays
@@ -13,7 +14,7 @@ from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.audio import mp3
 from lengthwise.data.audio import pieces as decoding
 from lengthwise.data.audio.pieces import PIECE
-from lengthwise.data.column import Column, Computed
+from lengthwise.data.column import Column, Computed, Origin, ReadStored
 
 # `bytes` is empty if the recording is at `path`, or if another row with the same `recording` holds it.
 ENCODED = pa.struct(
@@ -32,24 +33,50 @@ def encoded_rows(pieces: np.ndarray, recordings: list[np.ndarray | bytes], paths
     return pa.StructArray.from_arrays([binaries(recordings), binaries(paths), *numbers], fields=list(ENCODED))
 
 
+def shared_marks(stored: pa.Array) -> np.ndarray:
+    """For each row, the mark of the recording that it holds for other rows too, or 0."""
+    holds_bytes = np.diff(arrays.offsets_of(stored.field("bytes"))) > 0
+    return np.where(holds_bytes, arrays.to_numpy(stored.field("recording")), 0)
+
+
 def decodable(column: Column) -> Column:
     """A column as users see it, from the form in which it is stored."""
     return EncodedAudio(column) if column.type == ENCODED else column
 
 
 class EncodedAudio(Computed):
+    """`elsewhere` gives the recording with some mark, where these are only some rows of a store."""
+
     is_encoded = True
 
-    def __init__(self, stored: Column) -> None:
+    def __init__(self, stored: Column, elsewhere: Callable[[int], np.ndarray] | None = None) -> None:
         super().__init__(SAMPLES, stored.stated)
         assert isinstance(stored, ArrowColumn)
-        self._chunks = [_Chunk(chunk) for chunk in stored.data.chunks]
-        self._firsts = arrays.starts_of([len(chunk) for chunk in stored.data.chunks])
-        self._addresses = np.array([[each.ctypes.data for each in chunk.numbers.values()] for chunk in self._chunks])
+        self._stored, self._elsewhere = stored, elsewhere
         self._rate = stored.stated.rate or 0
 
     def __len__(self) -> int:
-        return int(self._firsts[-1])
+        return len(self._stored)
+
+    def origin(self) -> Origin | None:
+        return self._stored.origin()
+
+    def within(self, rows: np.ndarray, read: ReadStored) -> Column:
+        if self.origin() is None:
+            return super().within(rows, read)
+        return read(self._stored, rows).with_field(self.stated)
+
+    @cached_property
+    def _chunks(self) -> list["_Chunk"]:
+        return [_Chunk(chunk) for chunk in self._stored.data.chunks]
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        return arrays.starts_of([len(chunk.offsets) - 1 for chunk in self._chunks])
+
+    @cached_property
+    def _addresses(self) -> np.ndarray:
+        return np.array([[each.ctypes.data for each in chunk.numbers.values()] for chunk in self._chunks])
 
     @cached_property
     def lengths(self) -> np.ndarray:  # type: ignore[override]
@@ -88,6 +115,8 @@ class EncodedAudio(Computed):
         marks, holders = self._holders
         place = marks.searchsorted(chunk.numbers["recording"][at])
         if place == len(marks) or marks[place] != chunk.numbers["recording"][at]:
+            if self._elsewhere is not None:
+                return self._elsewhere(int(chunk.numbers["recording"][at]))
             raise ValueError("No row holds the recording of this segment. Open the whole store, with `load`.")
         ((chunk, at),) = self._places(holders[place : place + 1])
         return chunk.recording(at)

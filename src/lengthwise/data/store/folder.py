@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lengthwise.data.store.manifest import NAME, SHARD_NAME, Manifest
+from lengthwise.data.store.manifest import FILE_NAME, NAME, Manifest
 
 LOCK = ".lock"
 
@@ -43,7 +43,7 @@ def read_manifest(folder: Path) -> bytes | None:
 
 def is_store(names: list[str]) -> bool:
     """Whether a folder with these entries is a store, or what a killed writer left of one."""
-    ours = [name for name in names if SHARD_NAME.fullmatch(name)]
+    ours = [name for name in names if FILE_NAME.fullmatch(name)]
     return bool(ours) and (NAME in names or LOCK in names)
 
 
@@ -57,8 +57,8 @@ def remove_if_unused(folder: Path) -> None:
 
 def remove_unlisted(folder: Path, manifest: Manifest) -> None:
     """Readers that have these shards mapped keep them until they are done."""
-    listed = {shard.file for shard in manifest.shards}
+    listed = {each.file for each in manifest.files}
     for path in folder.iterdir():
-        if SHARD_NAME.fullmatch(path.name) and path.name not in listed:
+        if FILE_NAME.fullmatch(path.name) and path.name not in listed:
             with suppress(PermissionError):  # Windows keeps mapped files; the next writer removes them
                 path.unlink()

@@ -1,11 +1,14 @@
 """The manifest: what a store holds. Replacing this one file is what publishes a store."""
 
+import base64
 import hashlib
 import json
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from lengthwise.base.aliases import Json
 from lengthwise.base.checks import brief
@@ -14,8 +17,19 @@ from lengthwise.data.notes import Notes
 from lengthwise.data.vocab import Vocab
 
 NAME = "manifest.json"
-VERSION = 2
-SHARD_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.arrow")
+VERSION = 3
+FILE_NAME = re.compile(r"\d{5,}-[0-9a-f]{16}\.(?:arrow|outline|index)")
+
+
+class File(NamedTuple):
+    file: str
+    bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, number: int, ending: str, size: int, sha256: str) -> "File":
+        """A file is named by its content, so a name never comes to mean other bytes."""
+        return cls(f"{number:05}-{sha256[:16]}.{ending}", size, sha256)
 
 
 class Shard(NamedTuple):
@@ -23,6 +37,25 @@ class Shard(NamedTuple):
     rows: int
     bytes: int
     sha256: str
+    outline: File | None = None
+    largest_block: int | None = None  # In bytes.
+    with_missing: list[str] | None = None  # The columns that lack a value in some row. Before version 3, any may.
+
+    @property
+    def data(self) -> File:
+        return File(self.file, self.bytes, self.sha256)
+
+    @property
+    def files(self) -> list[File]:
+        return [self.data, self.outline] if self.outline else [self.data]
+
+    def to_json(self) -> dict[str, Json]:
+        return self._asdict() | {"outline": self.outline and self.outline._asdict()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Json]) -> "Shard":
+        shard = cls(**saved)
+        return shard._replace(outline=saved.get("outline") and File(**saved["outline"]))
 
 
 @dataclass
@@ -31,7 +64,14 @@ class Manifest:
     fields: dict[str, Field]
     shards: list[Shard]
     notes: Notes
+    schema: pa.Schema | None = None  # Before version 3, only the shards have it.
+    index: File | None = None
     sha256: str = ""  # of the rest of the manifest, once it is encoded
+
+    @property
+    def files(self) -> list[File]:
+        """All of the store but this."""
+        return [file for shard in self.shards for file in shard.files] + ([self.index] if self.index else [])
 
     def encode(self) -> bytes:
         vocabs = list(dict.fromkeys(each.vocab for each in self.fields.values() if each.vocab is not None))
@@ -45,7 +85,9 @@ class Manifest:
             "format": "lengthwise",
             "version": VERSION,
             "columns": columns,
-            "shards": [shard._asdict() for shard in self.shards],
+            "shards": [shard.to_json() for shard in self.shards],
+            "index": self.index and self.index._asdict(),
+            "schema": None if self.schema is None else base64.b64encode(self.schema.serialize()).decode(),
             "left_out": self.notes.left_out,
             "skipped": self.notes.skipped,
             "settled": self.notes.settled,
@@ -67,10 +109,11 @@ class Manifest:
                 f"{VERSION}. Upgrade lengthwise."
             )
         try:
-            shards = [Shard(**shard) for shard in content["shards"]]
-            for shard in shards:
-                if not SHARD_NAME.fullmatch(shard.file):
-                    raise ValueError(f"{brief(shard.file)} is not the name of a shard inside the store's folder")
+            shards = list(map(Shard.from_json, content["shards"]))
+            index = File(**content["index"]) if content.get("index") else None
+            for name, _, _ in cls({}, {}, shards, Notes(), index=index).files:
+                if not FILE_NAME.fullmatch(name):
+                    raise ValueError(f"{brief(name)} is not the name of a shard inside the store's folder")
             if (stated := content.pop("sha256")) != _sum(content):
                 raise ValueError("its checksum does not match")
             vocabs = dict(enumerate(map(Vocab.from_json, content["vocabs"])))
@@ -80,8 +123,12 @@ class Manifest:
                 types[name] = column.pop("type")
                 fields[name] = Field.from_json(column, vocabs.get(column["vocab"]))
             notes = Notes(Counter(content["left_out"]), content["skipped"], content.get("settled", {}))
-            return cls(types, fields, shards, notes, stated)
-        except (KeyError, TypeError, ValueError) as error:
+            if not shards:
+                raise ValueError("it lists no shard")
+            encoded = content.get("schema")
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded))) if encoded else None
+            return cls(types, fields, shards, notes, schema, index, stated)
+        except (KeyError, TypeError, ValueError, OSError) as error:
             raise ValueError(
                 f"{where}: {NAME} was edited or is damaged ({error}). Restore it, or prepare the store again."
             ) from None
@@ -104,7 +151,7 @@ def check_replaceable(where: object, names: list[str], manifest: bytes | None, o
     if manifest is not None and _parse(manifest) is not None:
         if not overwrite:
             raise FileExistsError(f"{where} is a store already. To replace it, pass overwrite=True (--overwrite).")
-    elif others := [name for name in names if not SHARD_NAME.fullmatch(name)]:
+    elif others := [name for name in names if not FILE_NAME.fullmatch(name)]:
         raise FileExistsError(
             f"{where} is not a store and is not empty (it holds {brief(min(others))}), so it is never "
             "replaced. Choose a new folder."

@@ -1,202 +1,224 @@
-"""Stream pieces into a store. Shards wait in a hidden folder until all are there."""
+"""Stream pieces into a store. Shards wait until all are there, and the manifest then publishes them."""
 
 import hashlib
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pyarrow as pa
+
 from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import whole
-from lengthwise.data import merge
+from lengthwise.base.threads import on_threads_if_several
+from lengthwise.data import arrays, merge
+from lengthwise.data.arrow_column import ArrowColumn
+from lengthwise.data.audio.column import ENCODED
 from lengthwise.data.column import Column
 from lengthwise.data.names import translated
 from lengthwise.data.notes import Notes
-from lengthwise.data.rows import Rows, join
-from lengthwise.data.store.folder import LOCK, locked, read_manifest, remove_if_unused, remove_unlisted, write_synced
-from lengthwise.data.store.manifest import NAME, Manifest, Shard, check_replaceable
-from lengthwise.data.store.reader import Opened
+from lengthwise.data.rows import Rows
+from lengthwise.data.store.blocks import block_bytes
+from lengthwise.data.store.folder import locked, remove_if_unused
+from lengthwise.data.store.index import index_of
+from lengthwise.data.store.jobs import Form, OneThread, Piece, Workers, manifest_of, rewrite_shard, write_shard
+from lengthwise.data.store.manifest import File, Manifest, Shard
+from lengthwise.data.store.outline import Outline
+from lengthwise.data.store.places import STAGE, Bucket, Folder, Place
+from lengthwise.data.store.reader import Opened, unread
 from lengthwise.data.store.remote import Remote, is_url
-from lengthwise.data.store.shards import check_sum, open_shards, write_shard
 
 SHARD_BYTES = 64 << 20
-_STAGE = ".partial"
+_INDEXED_BYTES = 1 << 20  # A store of one shard that is smaller than this is not worth reading in blocks.
 
 
 def write_store(
     pieces: Iterable[Rows], path: PathLike, overwrite: bool = False, shard_bytes: int | None = None
 ) -> Opened:
-    with writing(path, overwrite, shard_bytes) as writer:
+    with writing(path, overwrite, shard_bytes, OneThread()) as writer:
         for piece in pieces:
-            writer.add(piece)
+            writer.add(Piece.of(piece))
         return writer.publish()
 
 
 @contextmanager
-def writing(path: PathLike, overwrite: bool, shard_bytes: int | None, keys: Sequence[str] = ()) -> Iterator["Writer"]:
+def writing(
+    path: PathLike, overwrite: bool, shard_bytes: int | None, workers: Workers, keys: Sequence[str] = ()
+) -> Iterator["Writer"]:
     """A writer that has `path` to itself.
 
     `keys` names the input of each piece to come. With them, finished shards outlive a failed run, and the
     next run keeps those whose keys are unchanged.
     """
-    remote = Remote(str(path)) if is_url(path) else None
-    folder = remote.cache if remote else Path(path).expanduser()
-    is_new = not folder.exists()
-    _check(folder, remote, overwrite)
+    place = Bucket(Remote(str(path))) if is_url(path) else Folder(Path(path).expanduser())
+    shard_bytes = SHARD_BYTES if shard_bytes is None else whole("shard_bytes", shard_bytes)
+    is_new = not place.folder.exists()
+    place.check_replaceable(overwrite)
     try:
-        with locked(folder, wait=False):
-            _check(folder, remote, overwrite)  # another writer may have finished in between
-            origin = str(path if remote else folder.resolve())
-            writer = Writer(folder, shard_bytes, keys, origin, remote, overwrite)
+        with locked(place.folder, wait=False):
+            place.check_replaceable(overwrite)  # another writer may have finished in between
+            writer = Writer(place, shard_bytes, workers, keys, overwrite)
             try:
-                with writer.background:
-                    yield writer
+                yield writer
             except BaseException:
-                if not (keys and writer.done):
-                    shutil.rmtree(folder / _STAGE, ignore_errors=True)
+                writer.give_up()
                 raise
+            finally:
+                workers.settle()
     finally:
         if is_new:
-            remove_if_unused(folder)
-
-
-def _check(folder: Path, remote: Remote | None, overwrite: bool) -> None:
-    if remote:
-        remote.check_replaceable(overwrite)
-    elif folder.is_dir():
-        names = [path.name for path in folder.iterdir() if path.name not in (LOCK, _STAGE, ".DS_Store")]
-        check_replaceable(folder, names, read_manifest(folder), overwrite)
-    elif folder.exists():
-        raise FileExistsError(f"{folder} is a file, and a store is a folder. Choose another path.")
+            remove_if_unused(place.folder)
 
 
 class Writer:
-    """Each waiting shard has a manifest of its own, since a later one may bring new tokens or wider types."""
+    """The manifest of each waiting shard is kept in a local folder, under a name that says which input it holds."""
 
-    def __init__(
-        self,
-        folder: Path,
-        shard_bytes: int | None,
-        keys: Sequence[str],
-        origin: str,
-        remote: Remote | None,
-        overwrite: bool,
-    ) -> None:
-        self._folder, self._stage = folder, folder / _STAGE
-        self._shard_bytes = SHARD_BYTES if shard_bytes is None else whole("shard_bytes", shard_bytes)
-        self._keys, self._origin, self._remote, self._overwrite = keys, origin, remote, overwrite
-        self._pieces: list[Rows] = []
-        self._bytes = 0
+    def __init__(self, place: Place, shard_bytes: int, workers: Workers, keys: Sequence[str], overwrite: bool) -> None:
+        self._place, self._shard_bytes, self._workers = place, shard_bytes, workers
+        self._keys, self._overwrite = keys, overwrite
+        self._stage = place.folder / STAGE
+        self._pieces: list[Piece] = []  # Those of the next shard.
+        self._bytes = 0  # In those pieces.
+        self._sizes: list[int] = []  # The bytes in the pieces of each shard that has been begun.
+        self._total = 0  # Of those sizes.
+        self._under_way: deque[tuple[Callable[[], Manifest], int]] = deque()  # Each with its number of pieces.
         self._waiting: list[Path] = []  # the manifest of each waiting shard
+        self._rewritten: list[File] = []
         self._models: dict[str, Column] = {}  # The type and field that hold all rows so far.
         self.done = 0  # the pieces that are in shards
-        self.background = ThreadPoolExecutor(1, thread_name_prefix="lengthwise")  # writes while the next is read
-        self._writing: Future[None] | None = None
-        self._stage.mkdir(exist_ok=True)
         self._recover()
-        self._begun = len(self._waiting)  # shards
 
-    def _path_for(self, pieces: int) -> Path:
+    def _path_for(self, pieces: int, size: int) -> Path:
         digest = hashlib.sha256(repr(self._keys[self.done : self.done + pieces]).encode()).hexdigest()
-        return self._stage / f"{len(self._waiting)}_{pieces}_{digest}.json"
+        return self._stage / f"{len(self._waiting)}_{pieces}_{size}_{digest}.json"
 
     def _recover(self) -> None:
-        kept = set()
-        while self._keys and (found := list(self._stage.glob(f"{len(self._waiting)}_*_*.json"))):
-            pieces = int(found[0].name.split("_")[1])
-            path = self._path_for(pieces)
-            try:
-                manifest = Manifest.decode(path.read_bytes(), path)
-                shard = open_shards(self._stage, manifest)
-            except (OSError, ValueError):
+        left = _manifests_in(self._stage)
+        kept: set[str] = set()
+        while self._keys and (found := list(self._stage.glob(f"{len(self._waiting)}_*_*_*.json"))):
+            pieces, size = map(int, found[0].name.split("_")[1:3])
+            manifest = left.get(self._path_for(pieces, size))
+            if manifest is None or not all(map(self._place.has, manifest.files)):
                 break
-            kept |= {path.name, manifest.shards[0].file}
-            self._widen(shard)
-            self._waiting.append(path)
-            self.done += pieces
-        for path in self._stage.iterdir():
+            kept |= {self._path_for(pieces, size).name, *(file.file for file in manifest.files)}
+            self._begin_shard(size)
+            self._note(manifest, pieces)
+        self._place.discard(file for manifest in left.values() for file in manifest.files if file.file not in kept)
+        for path in self._stage.glob("*"):
             if path.name not in kept:
                 path.unlink()
+        self._place.begin()
 
-    def _widen(self, rows: Rows) -> None:
-        """Make the store's types and fields hold these rows too."""
-        sides = [self._models, rows.by_name] if self._waiting else [rows.by_name]
+    def _begin_shard(self, size: int) -> Form:
+        self._sizes.append(size)
+        self._total += size
+        return Form(len(self._sizes) - 1, block_bytes(self._total, self._shard_bytes))
+
+    def _note(self, manifest: Manifest, pieces: int) -> None:
+        """Take note of the next waiting shard, and make the store's types and fields hold its rows too."""
+        assert manifest.schema is not None
+        self._waiting.append(self._path_for(pieces, self._sizes[len(self._waiting)]))
+        self.done += pieces
+        columns: dict[str, Column] = {
+            c.name: ArrowColumn(pa.chunked_array([], c.type), manifest.fields[c.name]) for c in manifest.schema
+        }
+        sides = [self._models, columns] if self._models else [columns]
         self._models = {
             name: merge.model_of(name, [merge.or_empty(side.get(name), column, 0) for side in sides])
-            for name, column in (self._models | rows.by_name).items()
+            for name, column in (self._models | columns).items()
         }
 
-    def add(self, piece: Rows) -> None:
+    def add(self, piece: Piece) -> None:
         self._pieces.append(piece)
-        self._bytes += sum(column.arrow().nbytes for column in piece.by_name.values())
+        self._bytes += piece.bytes
         # Shards grow slowly with the store, because a process can only map some 65,000 files.
-        if piece.columns and self._bytes >= self._shard_bytes * min(1 + self._begun // 1024, 16):
-            self._wait()
-            self._writing = self.background.submit(self._flush, self._pieces)
-            self._pieces, self._bytes, self._begun = [], 0, self._begun + 1
+        if piece.columns and self._bytes >= self._shard_bytes * min(1 + len(self._sizes) // 1024, 16):
+            self._collect(self._workers.at_once - 1)
+            self._submit(self._begin_shard(self._bytes))
 
-    def _wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+    def _submit(self, form: Form) -> None:
+        wait = self._workers.submit(write_shard, self._place, form, *(piece.rows for piece in self._pieces))
+        self._under_way.append((wait, len(self._pieces)))
+        self._pieces, self._bytes = [], 0
 
-    def _flush(self, waiting: list[Rows]) -> None:
-        pieces = len(waiting)
-        path = self._path_for(pieces)
-        rows = join(waiting)
-        waiting.clear()
-        self._widen(rows)
-        manifest = _manifest_of(rows.by_name, rows.notes)
-        manifest.shards.append(self._write(rows, rows.by_name, len(self._waiting)))
-        path.write_bytes(manifest.encode())  # This needs no sync, since a truncated manifest fails its checksum.
-        self._waiting.append(path)
-        self.done += pieces
+    def _collect(self, most_under_way: int) -> None:
+        while len(self._under_way) > most_under_way:
+            wait, pieces = self._under_way.popleft()
+            manifest = wait()
+            # This needs no sync, since a truncated manifest fails its checksum.
+            self._path_for(pieces, self._sizes[len(self._waiting)]).write_bytes(manifest.encode())
+            self._note(manifest, pieces)
 
-    def _write(self, rows: Rows, models: dict[str, Column], number: int) -> Shard:
-        data = {}
-        for name, model in models.items():
-            (data[name],) = merge.converted([merge.or_empty(rows.by_name.get(name), model, len(rows))], model)
-        return write_shard(data, self._stage, number)
+    def give_up(self) -> None:
+        """Leave nothing behind, unless the next run can carry on from it."""
+        with suppress(Exception):
+            self._collect(0)
+        self._workers.settle()
+        with suppress(OSError):
+            self._place.discard(self._rewritten)
+            if not (self._keys and self.done):
+                self._place.discard(file for each in _manifests_in(self._stage).values() for file in each.files)
+        if not (self._keys and self.done):
+            shutil.rmtree(self._stage, ignore_errors=True)
 
     def publish(self) -> Opened:
-        self._wait()
-        last = join(self._pieces)
-        if last.columns:
-            self._widen(last)
+        left_over = Notes()
+        if any(piece.count for piece in self._pieces) or not self._sizes:
+            form = self._begin_shard(self._bytes)
+            is_small = not form.number and self._bytes < _INDEXED_BYTES
+            self._submit(form._replace(block_bytes=None) if is_small else form)
+        else:
+            left_over.update(*(piece.notes for piece in self._pieces))
+        self._collect(0)
         waiting = [Manifest.decode(path.read_bytes(), path) for path in self._waiting]
-        manifest = _manifest_of(translated(self._models), Notes().update(*(each.notes for each in waiting), last.notes))
-        manifest.shards += [self._final(each, manifest, number) for number, each in enumerate(waiting)]
-        if len(last) or not waiting:
-            manifest.shards.append(self._write(last, self._models, len(waiting)))
-        write_synced(self._stage / "manifest.part", [manifest.encode()])
-        for shard in manifest.shards:
-            try:  # Other machines may have an identical shard mapped, and would lose it if it were replaced.
-                check_sum(self._folder / shard.file, shard)
-            except (FileNotFoundError, ValueError):
-                (self._stage / shard.file).replace(self._folder / shard.file)
-        (self._stage / "manifest.part").replace(self._folder / NAME)
-        remove_unlisted(self._folder, manifest)
+        manifest = manifest_of(translated(self._models), Notes().update(*(each.notes for each in waiting), left_over))
+        manifest.shards = self._final_shards(waiting, manifest)
+        if manifest.shards[0].outline:
+            manifest.index = self._index(manifest)
+        self._place.publish(manifest, self._overwrite)
+        self._place.discard({file for each in waiting for file in each.files} - set(manifest.files))
         shutil.rmtree(self._stage)
-        if self._remote:
-            self._remote.upload(manifest, self._overwrite)
-        return Opened(open_shards(self._folder, manifest, sums=False), self._origin, manifest.sha256)
+        return unread(self._place.target, manifest)
 
-    def _final(self, waiting: Manifest, final: Manifest, number: int) -> Shard:
-        """A waiting shard, written again if its ids or types are not the final ones."""
-        old = waiting.shards[0]
-        if list(waiting.types.items()) == list(final.types.items()) and all(
-            field.vocab == self._models[name].stated.vocab for name, field in waiting.fields.items()
-        ):
-            return old
-        new = self._write(open_shards(self._stage, waiting, sums=False), self._models, number)
-        if new.file != old.file:
-            with suppress(PermissionError):
-                (self._stage / old.file).unlink()
-        return new
+    def _final_shards(self, waiting: list[Manifest], final: Manifest) -> list[Shard]:
+        """The waiting shards, each written again if its ids or types are not the final ones."""
+        shards = [each.shards[0] for each in waiting]
+        under_way: deque[tuple[int, Callable[[], Manifest]]] = deque()
+
+        def collect(most: int) -> None:
+            while len(under_way) > most:
+                number, wait = under_way.popleft()
+                old, (shards[number],) = shards[number], wait().shards
+                self._rewritten += set(shards[number].files) - set(old.files)
+                if not self._keys:  # Otherwise a run that fails from here on would lose its shards.
+                    self._place.discard(set(old.files) - set(shards[number].files))
+
+        for number, (each, total) in enumerate(zip(waiting, arrays.starts_of(self._sizes)[1:].tolist())):
+            has_final_ids = all(field.vocab == self._models[name].stated.vocab for name, field in each.fields.items())
+            if list(each.types.items()) != list(final.types.items()) or not has_final_ids:
+                collect(self._workers.at_once - 1)
+                size = shards[number].outline and block_bytes(total, self._shard_bytes)
+                form = Form(number, size, self._models)
+                under_way.append((number, self._workers.submit(rewrite_shard, self._place, form, each)))
+        collect(0)
+        return shards
+
+    def _index(self, manifest: Manifest) -> File:
+        def outline(shard: Shard) -> Outline:
+            assert shard.outline is not None
+            return Outline(self._place.get(shard.outline), shard.rows)
+
+        def outlines() -> Iterable[Outline]:
+            return on_threads_if_several(outline, iter(manifest.shards), 4)
+
+        sequences = [name for name, model in self._models.items() if model.is_sequence or model.type == ENCODED]
+        return self._place.put(0, "index", [index_of(outlines, sequences)])
 
 
-def _manifest_of(columns: dict[str, Column], notes: Notes) -> Manifest:
-    """With no shards yet."""
-    types = {name: str(column.type) for name, column in columns.items()}
-    fields = {name: column.stated for name, column in columns.items()}
-    return Manifest(types, fields, [], notes)
+def _manifests_in(stage: Path) -> dict[Path, Manifest]:
+    found = {}
+    for path in stage.glob("*.json"):
+        with suppress(OSError, ValueError):
+            found[path] = Manifest.decode(path.read_bytes(), path)
+    return found

@@ -1,0 +1,26 @@
+"""A `cached_property` that takes no lock."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's has one lock for all instances, so threads that use two in opposite orders wait for ever.
+
+        Here two threads may both compute a value. Both then get the one that was ready first.
+        """
+
+        def __init__(self, compute):
+            self._compute = compute
+            self.__doc__ = compute.__doc__
+
+        def __set_name__(self, owner, name):
+            self._name = name
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else vars(instance).setdefault(self._name, self._compute(instance))
+
+
+__all__ = ["cached_property"]
