@@ -4,6 +4,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
+from tempfile import mkdtemp
 from time import perf_counter
 
 import numpy as np
@@ -19,7 +20,9 @@ from lengthwise.base.checks import cores
 SEEDS = 4
 CORPORA = {"villes": ("villes/villes.txt", 128, 5), "multi30k": ("multi30k/train.en.gz", 64, 2)}  # rows, epochs
 SHUFFLE, USUAL, DEFAULT, FOUR = "shuffled", "by length, mean loss", "default", "default, 4 batches a step"
-LONGER = {"default, 1.2x the steps": 1.2, "default, 1.4x the steps": 1.4}
+# These stream a store that is sorted. In one that is sorted by its text, the first letter is the class.
+SORTED = {"streamed, sorted by length": len, "streamed, sorted by text": str}
+SCHEDULES = 0.8, 1, 1.2, 1.4  # Times the usual steps. The shuffle and the default each get all of them.
 
 
 def loader_for(way, train, rows, seed):
@@ -35,17 +38,25 @@ def loader_for(way, train, rows, seed):
     return loader
 
 
-def trial(path, rows, epochs, way, seed):
+def streamed(train, key, folder):
+    texts = [key(train.vocab().decode(row["text"])) for row in train]
+    os.environ["LENGTHWISE_CACHE"] = f"{folder}/cache"
+    train.select(np.argsort(texts, kind="stable")).save(f"{folder}/store", shard_bytes=16_000)
+    return lw.load(f"{folder}/store", cache_bytes=10**6)
+
+
+def trial(path, rows, epochs, folder, way, schedule, seed):
     """The validation loss, the seconds of training, and the padding."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     data = lw.read_text(path)
     train, val = data.select(np.unique(data.codes("text"), return_index=True)[1]).split(0.9, seed=0)
+    train = streamed(train, SORTED[way], mkdtemp(dir=folder)) if way in SORTED else train
     loader, ids = loader_for(way, train, rows, seed), len(data.vocab())
     embed, gru, head = nn.Embedding(ids, 32), nn.GRU(32, 96, batch_first=True), nn.Linear(96, ids)
-    steps, parts = round(-(-len(train) // rows) * epochs * LONGER.get(way, 1)), 4 if way == FOUR else 1
+    steps, parts = round(-(-len(train) // rows) * epochs * schedule), 4 if way == FOUR else 1
     optimizer = torch.optim.AdamW(nn.ModuleList([embed, gru, head]).parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
 
     def loss(batch, reduction):
         logits = head(gru(embed(batch["inputs"]))[0])
@@ -58,7 +69,7 @@ def trial(path, rows, epochs, way, seed):
         for batch in islice(batches, parts):
             (loss(batch, "mean") if way in (SHUFFLE, USUAL) else loss(batch, "sum") / targets).backward()
         optimizer.step()
-        schedule.step()
+        rates.step()
     seconds = perf_counter() - start
     with torch.no_grad():
         total = sum(
@@ -68,24 +79,31 @@ def trial(path, rows, epochs, way, seed):
 
 
 def run(scale, folder):
-    ways = [SHUFFLE, USUAL, DEFAULT, FOUR, *LONGER]
+    jobs = [*product([SHUFFLE, DEFAULT], SCHEDULES), *product([USUAL, FOUR, *SORTED], [1])]
     picture = Figure(figsize=(10, 3.6), layout="constrained")
     for axes, (name, (file, rows, epochs)) in zip(picture.subplots(1, 2), CORPORA.items()):
         if not wanted(name) or not (path := real_data(file)):
             continue
         with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
-            runs = [pool.submit(trial, path, rows, epochs, way, seed) for way, seed in product(ways, range(SEEDS))]
-        results = np.array([each.result() for each in runs]).reshape(len(ways), SEEDS, 3)
-        means, errors = dict(zip(ways, results.mean(axis=1))), results[:, :, 0].std(axis=1, ddof=1) / SEEDS**0.5
-        for (way, (loss, seconds, padding)), error in zip(means.items(), errors):
-            print(f"{name}, {way}: loss {loss:.4f} +- {error:.4f}, {seconds:.1f} s, padding {padding:.1%}")
-            axes.errorbar(seconds, loss, error, fmt="s" if way in (SHUFFLE, USUAL) else "o", label=way)
-        goal, time = means[SHUFFLE][:2]
-        figure(f"{name}, default minus shuffle", means[DEFAULT][0] - goal, at_most=0.015, form=".4f")
-        figure(f"{name}, 4 batches a step minus shuffle", means[FOUR][0] - goal, at_most=0.005, form=".4f")
-        sooner = max((time / means[way][1] for way in ways[2:] if means[way][0] <= goal), default=0)
-        figure(f"{name}, times sooner at the shuffle's loss", sooner, at_least=1.5, form=".2f")
-        axes.axhline(goal, color="C0", linewidth=0.8, linestyle=":")
+            runs = [pool.submit(trial, path, rows, epochs, folder, *job, seed) for seed in range(SEEDS) for job in jobs]
+        results = dict(zip(jobs, np.array([each.result() for each in runs]).reshape(SEEDS, -1, 3).swapaxes(0, 1)))
+        losses = {job: found[:, 0].mean() for job, found in results.items()}
+        times = {job: np.median(found[:, 1]) for job, found in results.items()}
+        for job, found in results.items():
+            error, padding = found[:, 0].std(ddof=1) / SEEDS**0.5, found[:, 2].mean()
+            print(f"{name}, {job}: loss {losses[job]:.4f} +- {error:.4f}, {times[job]:.1f} s, padding {padding:.1%}")
+        for way, most in [(DEFAULT, 0.015), (FOUR, 0.005), *product(SORTED, [None])]:
+            figure(f"{name}, {way} minus shuffle", losses[way, 1] - losses[SHUFFLE, 1], at_most=most, form=".4f")
+        for schedule in SCHEDULES:
+            goal = losses[SHUFFLE, schedule]
+            theirs, ours = (
+                min((times[way, each] for each in SCHEDULES if losses[way, each] <= goal), default=np.inf)
+                for way in (SHUFFLE, DEFAULT)
+            )
+            figure(f"{name}, times sooner at the loss of {schedule}x the steps", theirs / ours, None, 1.5, ".2f")
+        for way, label in [(SHUFFLE, "shuffled"), (DEFAULT, "lengthwise")]:
+            axes.plot(*zip(*((times[way, each], losses[way, each]) for each in SCHEDULES)), "o-", label=label)
+        axes.plot(times[USUAL, 1], losses[USUAL, 1], "s", label=USUAL)
         axes.set(title=name, xlabel="seconds of training", ylabel="validation loss", xlim=(0, None))
     if path := os.environ.get("LENGTHWISE_PLOT"):
         picture.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)

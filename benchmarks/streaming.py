@@ -1,6 +1,7 @@
 """Streaming from an S3 server on loopback: bytes fetched, memory, time to the first batch, and speed beside LitData."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import sys
@@ -81,10 +82,12 @@ def shares(server, folder, name, size, sizes):
 
 def speed(server, folder, name, dataset, size):
     from litdata import StreamingDataLoader, StreamingDataset
-    from litdata.streaming import Cache
+    from litdata.streaming import Cache, downloader
+
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # Its fastest client would refuse a server without TLS.
 
     written = Cache(str(folder / "litdata"), chunk_bytes="64MB")
-    count = min(len(dataset), 2_000_000)
+    count = min(len(dataset), 1_000_000)
     for number, row in enumerate(islice(dataset, count)):
         written[number] = row["text"].astype(np.uint16)
     written.done()
@@ -100,7 +103,14 @@ def speed(server, folder, name, dataset, size):
         drain(lw.Loader(lw.load(server.url(name), cache_bytes=size // 3 if is_cold else 2 * size), max_tokens=65536))
 
     def theirs(is_cold, workers):
-        """It is spared the collating, and gives the number of rows."""
+        """In a child, since workers cannot use that client once their parent has."""
+        child = multiprocessing.get_context("fork").Process(target=epoch_of_theirs, args=(is_cold, workers))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    def epoch_of_theirs(is_cold, workers):
+        """It is spared the collating."""
         if is_cold:
             shutil.rmtree(folder / "theirs", ignore_errors=True)
         options = {"endpoint_url": f"http://{server.address}", "aws_access_key_id": "key"}

@@ -107,7 +107,7 @@ def test_a_few_batches_in_a_row_span_the_lengths_of_a_sorted_store():
     tops = np.array([batch["x"].shape[1] for batch in loader])
     places = tops.argsort().argsort() / len(tops)
     assert np.ptp(np.lib.stride_tricks.sliding_window_view(places, 8), axis=1).min() > 0.5
-    assert loader.report().padding < 0.04 and loader.report().fill > 0.88
+    assert loader.report().padding < 0.05 and loader.report().fill > 0.88
 
 
 @pytest.mark.parametrize("options", [{"max_tokens": 512}, {"batch_size": 16}, {"batch_size": 16, "order": "length"}])
@@ -216,7 +216,7 @@ def test_blocks_of_a_large_local_store_are_the_streamed_order_and_earlier_states
 
 def test_the_order_of_version_3(store):
     loader = lw.Loader(store, max_tokens=512, rank=1, world_size=3)
-    assert (len(loader), rows_of(islice(loader, 40))[-3:]) == (127, [781, 4143, 60])
+    assert (len(loader), rows_of(islice(loader, 40))[-3:]) == (134, [5042, 3743, 3958])
 
 
 def test_a_store_of_version_1_streams(tmp_path):

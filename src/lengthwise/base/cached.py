@@ -20,7 +20,11 @@ else:
             self._name = name
 
         def __get__(self, instance, owner=None):
-            return self if instance is None else vars(instance).setdefault(self._name, self._compute(instance))
+            if instance is None:
+                return self
+            value = self._compute(instance)
+            is_overridden = getattr(type(instance), self._name) is not self  # A subclass asks through `super`.
+            return value if is_overridden else vars(instance).setdefault(self._name, value)
 
 
 __all__ = ["cached_property"]

@@ -14,7 +14,7 @@ BLOCK = np.dtype([("shard", "<i4"), ("rows", "<i8"), ("offset", "<i8"), ("bytes"
 EXTENT_BYTES = 8 << 20  # The most that is read from one place of a store at a time, unless a row is larger.
 GROUP_BYTES = 1 << 30
 _GROUP_ROWS = 1 << 17  # This bounds the time and the memory that planning a group takes.
-_LEAST_GROUPS = 32  # So that each of a few machines reads little beyond its share.
+_LEAST_GROUPS = 40  # So that each of a few machines reads little beyond its share.
 _EXTENTS_A_GROUP = 32  # So that a group of a sorted store has some of each part of it.
 _BLOCK_ROWS = _GROUP_ROWS // _EXTENTS_A_GROUP
 _LEAST_BLOCK_BYTES = 32 << 10
@@ -56,7 +56,7 @@ def _bytes_before(column: pa.Array, rows: np.ndarray) -> np.ndarray:
 
 def group_count(blocks: np.ndarray) -> int:
     """The usual number of groups. It depends on the data alone, so that an order is the same on any machines."""
-    least = min(_LEAST_GROUPS, max(len(blocks) // 4, _LEAST_GROUPS // 2))
+    least = min(_LEAST_GROUPS, max(len(blocks) // 4, 16))
     needed = math.ceil(max(blocks["rows"].sum() / _GROUP_ROWS, blocks["bytes"].sum() / GROUP_BYTES))
     return min(max(least, needed), len(blocks))
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 from lengthwise.data import arrays
 from lengthwise.data.store.blocks import BLOCK, dealt, group_count
 from lengthwise.data.store.manifest import Shard
-from lengthwise.data.store.outline import COMPRESSED, LENGTHS, Outline
+from lengthwise.data.store.outline import COMPRESSED, Outline
 
+_ROWS_AT_ONCE = 1 << 15
 _BINS = 1024  # 32 for each doubling of the length, so the rows in a bin are within 3% of each other.
 
 
@@ -62,16 +63,17 @@ def index_of(outlines: Callable[[], Iterable[Outline]], sequences: list[str]) ->
     longest, steps = ({name: np.zeros(count * _BINS, np.int64) for name in sequences} for _ in range(2))
     firsts = arrays.starts_of(list(map(len, by_shard)))
     for outline, own, first in zip(outlines(), by_shard, firsts):
-        places = np.repeat(groups[first : first + len(own)] * _BINS, own["rows"])
-        if not len(places):
-            continue
-        numbers = np.arange(len(places))
-        lengths = {name: arrays.to_numpy(outline.take(LENGTHS + name, numbers)).astype(np.int64) for name in sequences}
-        places += _bin_of(sum(lengths.values(), np.zeros_like(places)))
-        np.add.at(rows, places, 1)
-        for name, each in lengths.items():
-            np.maximum.at(longest[name], places, each)
-            np.add.at(steps[name], places, each)
+        lengths = [outline.lengths(name) for name in sequences]
+        edges = arrays.starts_of(own["rows"])
+        # A few blocks at a time, so that their arrays stay in the processor's cache.
+        for some in arrays.spans_of(own["rows"], len(own), _ROWS_AT_ONCE):
+            places = np.repeat(groups[first:][some] * _BINS, own["rows"][some])
+            parts = [each[edges[some.start] : edges[some.stop]].astype(np.int64) for each in lengths]
+            places += _bin_of(sum(parts[1:], parts[0])) if parts else 0
+            np.add.at(rows, places, 1)
+            for name, each in zip(sequences, parts):
+                np.maximum.at(longest[name], places, each)
+                np.add.at(steps[name], places, each)
     used = np.flatnonzero(rows)
     content = {f"block {name}": blocks[name] for name in BLOCK.names or ()} | {"block group": groups}
     content |= {"bin group": (used // _BINS).astype(np.int32), "bin rows": rows[used]}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
@@ -13,10 +14,10 @@ from lengthwise.data.audio.column import ENCODED
 from lengthwise.data.column import Column
 from lengthwise.data.notes import Notes
 from lengthwise.data.rows import Rows, join
-from lengthwise.data.store.manifest import Manifest, Shard
+from lengthwise.data.store.manifest import File, Manifest, Shard
 from lengthwise.data.store.outline import outline_of
 from lengthwise.data.store.places import Place
-from lengthwise.data.store.shards import Span, encoded
+from lengthwise.data.store.shards import Span, encoded, with_crcs
 
 
 class Piece(NamedTuple):
@@ -69,6 +70,7 @@ class Form(NamedTuple):
     number: int
     block_bytes: int | None  # With None, it is one block and has no outline.
     models: dict[str, Column] | None = None  # The types and ids of its columns, if those are not its rows' own.
+    record: Path | None = None  # Where its manifest is kept, for a run that carries on after a kill.
 
 
 def write_shard(place: Place, form: Form, *pieces: Rows) -> Manifest:
@@ -81,14 +83,20 @@ def write_shard(place: Place, form: Form, *pieces: Rows) -> Manifest:
         data.append(arrays.copied(column))  # A slice, unlike its copy, would be padded with its neighbours' bytes.
     table = pa.RecordBatch.from_arrays(data, list(models))
     manifest = manifest_of(models, rows.notes)
-    parts, blocks = encoded(table, form.number, form.block_bytes)
-    file = place.put(form.number, "arrow", parts)
-    outline = None
-    if form.block_bytes is not None:
-        outline = place.put(form.number, "outline", [outline_of(table, manifest.fields, blocks)])
+    content, blocks = encoded(table, form.number, form.block_bytes)
+
+    def put_outline() -> File:
+        return place.put(form.number, "outline", outline_of(table, manifest.fields, with_crcs(content, blocks)))
+
+    with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as pool:
+        outlined = None if form.block_bytes is None else pool.submit(put_outline)
+        file = place.put(form.number, "arrow", content)
+        outline = outlined and outlined.result()
     with_missing = [name for name, column in zip(models, data) if column.null_count]
-    largest = int(blocks["bytes"].max())
+    largest = max(size for *_, size in blocks)
     manifest.shards.append(Shard(file.file, len(table), file.bytes, file.sha256, outline, largest, with_missing))
+    if form.record is not None and form.record.parent.is_dir():
+        form.record.write_bytes(manifest.encode())  # This needs no sync, since a truncated manifest fails its checksum.
     return manifest
 
 

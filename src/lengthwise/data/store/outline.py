@@ -1,5 +1,8 @@
 """A shard's outline: what planning needs of its rows, in a small file beside it."""
 
+import base64
+import zlib
+
 import numpy as np
 import pyarrow as pa
 
@@ -44,7 +47,9 @@ def outline_of(table: pa.RecordBatch, fields: dict[str, Field], blocks: np.ndarr
             kept[VALUES + name] = data
     size = sum(each.nbytes for each in kept.values())
     batch_rows = max(len(table) * _BATCH_BYTES // max(size, 1), 1)
-    outline = pa.table(kept, metadata={"blocks": blocks.tobytes().hex(), "batch_rows": str(batch_rows)})
+    outline = pa.table(
+        kept, metadata={"blocks": base64.b64encode(zlib.compress(blocks.tobytes(), 1)), "batch_rows": str(batch_rows)}
+    )
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, outline.schema, options=COMPRESSED) as writer:
         writer.write_table(outline, batch_rows)
@@ -61,14 +66,21 @@ class Outline:
 
     @property
     def blocks(self) -> np.ndarray:
-        return np.frombuffer(bytes.fromhex(self._schema.metadata[b"blocks"].decode()), BLOCK)
+        return np.frombuffer(zlib.decompress(base64.b64decode(self._schema.metadata[b"blocks"])), BLOCK)
 
-    def take(self, key: str, rows: np.ndarray) -> pa.Array:
-        """One or more rows of a column. It raises KeyError if this outline lacks that."""
+    def _reader(self, key: str) -> pa.ipc.RecordBatchFileReader:
         place = self._schema.get_field_index(key)
         if place < 0:
             raise KeyError(key)
-        reader = pa.ipc.open_file(self._data, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=[place]))
+        return pa.ipc.open_file(self._data, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=[place]))
+
+    def lengths(self, column: str) -> np.ndarray:
+        """Those of all rows."""
+        return arrays.to_numpy(arrays.whole_array(self._reader(LENGTHS + column).read_all().column(0)))
+
+    def take(self, key: str, rows: np.ndarray) -> pa.Array:
+        """One or more rows of a column. It raises KeyError if this outline lacks that."""
+        reader = self._reader(key)
 
         def take_from(batch: int, some: np.ndarray) -> pa.Array:
             found = reader.get_batch(batch).column(0)

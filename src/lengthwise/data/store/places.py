@@ -13,7 +13,7 @@ from lengthwise.data.store.folder import LOCK, read_manifest, remove_unlisted, w
 from lengthwise.data.store.manifest import NAME, File, Manifest, check_replaceable
 from lengthwise.data.store.mapped import check_sum, map_file
 from lengthwise.data.store.remote import Remote
-from lengthwise.data.store.shards import Parts, Span, sha256_of
+from lengthwise.data.store.shards import Span, sha256_of
 
 STAGE = ".partial"
 
@@ -34,7 +34,7 @@ class Place(ABC):
         """Whether another process, which has been sent this, can write here."""
 
     @abstractmethod
-    def put(self, number: int, ending: str, parts: Parts) -> File: ...
+    def put(self, number: int, ending: str, data: pa.Buffer) -> File: ...
 
     @abstractmethod
     def get(self, file: File) -> pa.Buffer: ...
@@ -73,11 +73,11 @@ class Folder(Place):
     def is_reachable(self) -> bool:
         return self._token.exists()
 
-    def put(self, number: int, ending: str, parts: Parts) -> File:
+    def put(self, number: int, ending: str, data: pa.Buffer) -> File:
         scratch = self._stage / f"{os.urandom(8).hex()}.part"
         with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as pool:
-            written = pool.submit(write_synced, scratch, parts)
-            file = File.of(number, ending, sum(map(len, parts)), sha256_of(parts))
+            written = pool.submit(write_synced, scratch, [data])
+            file = File.of(number, ending, len(data), sha256_of([data]))
             written.result()
         scratch.replace(self._stage / file.file)
         return file
@@ -129,10 +129,10 @@ class Bucket(Place):
     def is_reachable(self) -> bool:
         return self._remote.is_shared
 
-    def put(self, number: int, ending: str, parts: Parts) -> File:
-        file = File.of(number, ending, sum(map(len, parts)), sha256_of(parts))
+    def put(self, number: int, ending: str, data: pa.Buffer) -> File:
+        file = File.of(number, ending, len(data), sha256_of([data]))
         if file.file not in self._old or not self._remote.holds(file):
-            self._remote.put(file.file, parts)
+            self._remote.put(file.file, data)
         return file
 
     def get(self, file: File) -> pa.Buffer:
@@ -151,6 +151,6 @@ class Bucket(Place):
     def publish(self, manifest: Manifest, overwrite: bool) -> None:
         self._remote.check_replaceable(overwrite)
         old = self._old | self._remote.listed()
-        self._remote.put(NAME, [manifest.encode()])
+        self._remote.put(NAME, manifest.encode())
         # Only the old store's files go: any others may be those of a writer that is still at work.
         self._delete_unlisted(old)

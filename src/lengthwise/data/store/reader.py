@@ -18,7 +18,7 @@ from lengthwise.data.store.remote import TRANSFERS, Remote, is_url
 from lengthwise.data.store.store import Store
 
 _SUMMED_ON_OPEN = 4 << 20  # The checksums of a store this small take no time worth saving.
-_PARSED_ON_OPEN = 64 << 20  # Nor do the offsets of one this small.
+_PARSED_ON_OPEN = 16 << 20  # Nor do the offsets of one this small.
 
 
 class Opened(NamedTuple):

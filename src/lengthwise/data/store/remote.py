@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from lengthwise.data.store import manifest as manifests
 from lengthwise.data.store.manifest import File
-from lengthwise.data.store.shards import Parts, Span, sha256_of
+from lengthwise.data.store.shards import Span, sha256_of
 
 Result = TypeVar("Result")
 
@@ -136,7 +136,7 @@ class Remote:
             return self._fs.get_file_info(self._path(name)).size
         return None
 
-    def put(self, name: str, parts: Parts) -> None:
+    def put(self, name: str, data: pa.Buffer | bytes) -> None:
         """An object appears whole, once it is closed. A file does not, so it gets its real name only then."""
 
         def attempt() -> None:
@@ -144,8 +144,7 @@ class Remote:
             if not self._is_bucket:
                 self._fs.create_dir(self._root)
             with self._fs.open_output_stream(target) as file:
-                for part in parts:
-                    file.write(part)
+                file.write(data)
             if not self._is_bucket:
                 self._fs.move(target, self._path(name))
 

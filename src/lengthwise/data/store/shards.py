@@ -12,48 +12,36 @@ import pyarrow as pa
 from lengthwise.data.store.blocks import BLOCK, block_edges
 from lengthwise.data.store.manifest import File
 
-Parts = list[pa.Buffer | bytes]  # The content of a file.
 MAGIC_BYTES = 8  # These come before the schema.
+_MOST_OVERHEAD = 128  # Bytes that the format adds to a buffer.
 _ON_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-class _Sink(Parts):
-    """A file that only notes the buffers that are written to it."""
-
-    closed = False
-    write = list.append
-
-
-def encoded(table: pa.RecordBatch, number: int, block_bytes: int | None) -> tuple[Parts, np.ndarray]:
-    """The content of a shard, and its blocks. With no `block_bytes`, it is one block."""
+def encoded(table: pa.RecordBatch, number: int, block_bytes: int | None) -> tuple[pa.Buffer, list[tuple[int, ...]]]:
+    """The content of a shard, and the first four fields of each of its blocks. With no `block_bytes`, it is one."""
     # A record batch cannot be read without the dictionaries that come before it.
     has_dictionary = any("dictionary<" in str(type) for type in table.schema.types)
-    parts, blocks = _Sink(), []
-    if block_bytes is None or has_dictionary or not len(table):
-        with pa.ipc.new_file(parts, table.schema) as writer:
-            writer.write_batch(table)
-        return parts, np.array([(number, len(table), 0, sum(map(len, parts)), 0)], BLOCK)
-    with pa.ipc.new_file(parts, table.schema) as writer:
-        offset = MAGIC_BYTES + table.schema.serialize().size
-        for start, stop in pairwise(block_edges(table, block_bytes).tolist()):
-            written = len(parts)
+    is_whole = block_bytes is None or has_dictionary or not len(table)
+    edges = [0, len(table)] if block_bytes is None or is_whole else block_edges(table, block_bytes).tolist()
+    head = MAGIC_BYTES + table.schema.serialize().size
+    # Each block adds its own head, and pads each of its buffers.
+    buffers = sum(len(column.buffers()) for column in table.columns)
+    data = pa.allocate_buffer(table.get_total_buffer_size() + 2 * head + len(edges) * (buffers + 4) * _MOST_OVERHEAD)
+    sink, offsets = pa.FixedSizeBufferWriter(data), [head]
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        for start, stop in pairwise(edges):
             writer.write_batch(table.slice(start, stop - start))
-            skipped = 0 if start else offset  # The head of the file is written with the first batch.
-            size, crc = _size_and_crc(parts[written:], skipped)
-            blocks.append((number, stop - start, offset, size, crc))
-            offset += size
-    return parts, np.array(blocks, BLOCK)
+            offsets.append(sink.tell())
+    if is_whole:
+        return data.slice(0, sink.tell()), [(number, len(table), 0, sink.tell())]
+    spans = zip(pairwise(edges), pairwise(offsets))
+    return data.slice(0, sink.tell()), [(number, stop - start, at, end - at) for (start, stop), (at, end) in spans]
 
 
-def _size_and_crc(parts: Parts, skipped: int) -> tuple[int, int]:
-    size = crc = 0
-    for part in parts:
-        if skipped > 0:
-            skipped -= len(part)
-        else:
-            size += len(part)
-            crc = zlib.crc32(part, crc)
-    return size, crc
+def with_crcs(data: pa.Buffer, blocks: list[tuple[int, ...]]) -> np.ndarray:
+    view = memoryview(data)
+    crcs = (zlib.crc32(view[offset : offset + size]) if offset else 0 for _, _, offset, size in blocks)
+    return np.array([(*block, crc) for block, crc in zip(blocks, crcs)], BLOCK)
 
 
 def sha256_of(parts: Iterable[pa.Buffer | bytes]) -> str:

@@ -82,7 +82,7 @@ class Writer:
         self._bytes = 0  # In those pieces.
         self._sizes: list[int] = []  # The bytes in the pieces of each shard that has been begun.
         self._total = 0  # Of those sizes.
-        self._under_way: deque[tuple[Callable[[], Manifest], int]] = deque()  # Each with its number of pieces.
+        self._under_way: deque[tuple[Callable[[], Manifest], int, Path]] = deque()  # With its pieces and its record.
         self._waiting: list[Path] = []  # the manifest of each waiting shard
         self._rewritten: list[File] = []
         self._models: dict[str, Column] = {}  # The type and field that hold all rows so far.
@@ -90,35 +90,37 @@ class Writer:
         self._recover()
 
     def _path_for(self, pieces: int, size: int) -> Path:
-        digest = hashlib.sha256(repr(self._keys[self.done : self.done + pieces]).encode()).hexdigest()
-        return self._stage / f"{len(self._waiting)}_{pieces}_{size}_{digest}.json"
+        """That of the next shard's manifest."""
+        first = self.done + sum(count for _, count, _ in self._under_way)
+        digest = hashlib.sha256(repr(self._keys[first : first + pieces]).encode()).hexdigest()
+        return self._stage / f"{len(self._sizes)}_{pieces}_{size}_{digest}.json"
 
     def _recover(self) -> None:
         left = _manifests_in(self._stage)
         kept: set[str] = set()
         while self._keys and (found := list(self._stage.glob(f"{len(self._waiting)}_*_*_*.json"))):
             pieces, size = map(int, found[0].name.split("_")[1:3])
-            manifest = left.get(self._path_for(pieces, size))
+            path = self._path_for(pieces, size)
+            manifest = left.get(path)
             if manifest is None or not all(map(self._place.has, manifest.files)):
                 break
-            kept |= {self._path_for(pieces, size).name, *(file.file for file in manifest.files)}
+            kept |= {path.name, *(file.file for file in manifest.files)}
             self._begin_shard(size)
-            self._note(manifest, pieces)
+            self._note(manifest, pieces, path)
         self._place.discard(file for manifest in left.values() for file in manifest.files if file.file not in kept)
         for path in self._stage.glob("*"):
             if path.name not in kept:
                 path.unlink()
         self._place.begin()
 
-    def _begin_shard(self, size: int) -> Form:
+    def _begin_shard(self, size: int) -> None:
         self._sizes.append(size)
         self._total += size
-        return Form(len(self._sizes) - 1, block_bytes(self._total, self._shard_bytes))
 
-    def _note(self, manifest: Manifest, pieces: int) -> None:
+    def _note(self, manifest: Manifest, pieces: int, path: Path) -> None:
         """Take note of the next waiting shard, and make the store's types and fields hold its rows too."""
         assert manifest.schema is not None
-        self._waiting.append(self._path_for(pieces, self._sizes[len(self._waiting)]))
+        self._waiting.append(path)
         self.done += pieces
         columns: dict[str, Column] = {
             c.name: ArrowColumn(pa.chunked_array([], c.type), manifest.fields[c.name]) for c in manifest.schema
@@ -135,20 +137,25 @@ class Writer:
         # Shards grow slowly with the store, because a process can only map some 65,000 files.
         if piece.columns and self._bytes >= self._shard_bytes * min(1 + len(self._sizes) // 1024, 16):
             self._collect(self._workers.at_once - 1)
-            self._submit(self._begin_shard(self._bytes))
+            self._submit()
 
-    def _submit(self, form: Form) -> None:
+    def _submit(self, has_blocks: bool = True) -> None:
+        path = self._path_for(len(self._pieces), self._bytes)
+        self._begin_shard(self._bytes)
+        form = Form(
+            len(self._sizes) - 1, block_bytes(self._total, self._shard_bytes) if has_blocks else None, None, path
+        )
         wait = self._workers.submit(write_shard, self._place, form, *(piece.rows for piece in self._pieces))
-        self._under_way.append((wait, len(self._pieces)))
+        self._under_way.append((wait, len(self._pieces), path))
         self._pieces, self._bytes = [], 0
 
     def _collect(self, most_under_way: int) -> None:
         while len(self._under_way) > most_under_way:
-            wait, pieces = self._under_way.popleft()
+            wait, pieces, path = self._under_way.popleft()
             manifest = wait()
-            # This needs no sync, since a truncated manifest fails its checksum.
-            self._path_for(pieces, self._sizes[len(self._waiting)]).write_bytes(manifest.encode())
-            self._note(manifest, pieces)
+            if not path.exists():  # It was written on another machine.
+                path.write_bytes(manifest.encode())
+            self._note(manifest, pieces, path)
 
     def give_up(self) -> None:
         """Leave nothing behind, unless the next run can carry on from it."""
@@ -165,9 +172,7 @@ class Writer:
     def publish(self) -> Opened:
         left_over = Notes()
         if any(piece.count for piece in self._pieces) or not self._sizes:
-            form = self._begin_shard(self._bytes)
-            is_small = not form.number and self._bytes < _INDEXED_BYTES
-            self._submit(form._replace(block_bytes=None) if is_small else form)
+            self._submit(has_blocks=bool(self._sizes) or self._bytes >= _INDEXED_BYTES)
         else:
             left_over.update(*(piece.notes for piece in self._pieces))
         self._collect(0)
@@ -213,7 +218,7 @@ class Writer:
             return on_threads_if_several(outline, iter(manifest.shards), 4)
 
         sequences = [name for name, model in self._models.items() if model.is_sequence or model.type == ENCODED]
-        return self._place.put(0, "index", [index_of(outlines, sequences)])
+        return self._place.put(0, "index", index_of(outlines, sequences))
 
 
 def _manifests_in(stage: Path) -> dict[Path, Manifest]:
