@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from time import perf_counter
 
+import numpy as np
 import soundfile
 
 import lengthwise as lw
 from benchmarks import inputs, sensors
-from benchmarks.harness import figure, python, race, wanted
+from benchmarks.harness import figure, medians, python, race, wanted
 
 # The system's own figure for a child would include the memory of this process.
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
@@ -113,12 +115,19 @@ def run(scale, folder):
         "demo": (text,),
     }.items():
         if wanted(name):
-            seconds, megabytes = min(command(*name.split(), source, *rest) for _ in range(3))
-            print(f"lengthwise {name}: {seconds:.2f} s, peak {megabytes:.0f} MB")
+            ways = {"": partial(command, *name.split(), source, *rest)}
             for peer, code in PEERS.get(name, {}).items():
-                paths = f"source, out = {str(source)!r}, {str(folder / peer)!r}"
-                theirs, megabytes = min(script(paths + code) for _ in range(2))
-                print(f"    {theirs / seconds:7.2f}x  {peer}: {theirs:.2f} s, peak {megabytes:.0f} MB", flush=True)
+                ways[peer] = partial(script, f"source, out = {str(source)!r}, {str(folder / peer)!r}" + code)
+            runs = np.median([[way() for way in ways.values()] for _ in range(3)], axis=0)
+            print(f"lengthwise {name}: {runs[0, 0]:.2f} s, peak {runs[0, 1]:.0f} MB")
+            for peer, (theirs, megabytes) in list(zip(ways, runs))[1:]:
+                print(f"    {theirs / runs[0, 0]:7.2f}x  {peer}: {theirs:.2f} s, peak {megabytes:.0f} MB", flush=True)
+    if wanted("start-up"):
+        starts = {"--help": [], "verify": [store], "info": [store]}
+        ways = [partial(command, name, *words) for name, words in starts.items()]
+        *ours, imports = medians([*ways, partial(script, "import numpy, pyarrow")])
+        for name, seconds in zip(starts, ours):
+            figure(f"Start-up: {name} over importing NumPy and pyarrow", seconds / imports, at_most=3, form=".1f")
     first = f"import lengthwise as lw; next(iter(lw.Loader(lw.load({str(store)!r}), lw.NextToken(), max_tokens=4096)))"
     race(
         "First batch in a new process",

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 import lengthwise as lw
 from benchmarks import inputs
-from benchmarks.harness import drain, figure, race
+from benchmarks.harness import drain, figure, medians, race
 from lengthwise.base.checks import cores
 
 
@@ -54,7 +54,7 @@ def run(scale, folder):
     # Waiting is what an epoch takes beyond the same steps on batches that are on the device already.
     loader.set_epoch(0)
     ready = list(ours())
-    unfed = min(epoch(ready, step) for _ in range(3))
-    loader.set_epoch(0)
-    figure("Time that the step waits", 1 - unfed / epoch(ours(), step), at_most=0.02)
-    figure("The same for DataLoader", 1 - unfed / min(epoch(each(), step) for each in others))
+    ways = [lambda: ready, lambda: loader.set_epoch(0) or ours(), *others]
+    unfed, fed, *theirs = medians([lambda way=way: epoch(way(), step) for way in ways])
+    figure("Time that the step waits", 1 - unfed / fed, at_most=0.02)
+    figure("The same for DataLoader", 1 - unfed / min(theirs))

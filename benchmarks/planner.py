@@ -12,6 +12,7 @@ import lengthwise as lw
 from benchmarks import inputs
 from benchmarks.harness import drain, figure, python, race, real_data, wanted
 
+BUCKETS = 10, 20, 30, 50, 100
 MEMORY = """
 import threading, time, lengthwise as lw
 from benchmarks.harness import status
@@ -35,10 +36,10 @@ def quality(lengths, epochs, budget):
     return 1 - lengths.sum() / padded, lengths.sum() / budget / len(epochs[0]), len(pairs[0] & pairs[1]) / len(pairs[0])
 
 
-def lhotse_epochs(lengths, budget):
+def lhotse_epochs(lengths, budget, buckets):
     cuts = CutSet.from_cuts(MonoCut(str(row), 0, length / 100, 0) for row, length in enumerate(lengths.tolist()))
     sampler = DynamicBucketingSampler(
-        cuts, max_duration=budget / 100, num_buckets=100, shuffle=True, buffer_size=len(cuts)
+        cuts, max_duration=budget / 100, num_buckets=buckets, shuffle=True, buffer_size=len(cuts)
     )
     for epoch in range(2):
         sampler.set_epoch(epoch)
@@ -51,9 +52,15 @@ def against_lhotse(name, lengths, budget, bounds=(None, None, None)):
     sampler = lw.BatchSampler(lengths, max_tokens=budget)
     ours = quality(lengths, [list(sampler), list(sampler)], budget)
     with warnings.catch_warnings(action="ignore"):
-        theirs = quality(lengths, list(lhotse_epochs(lengths, budget)), budget)
+        tried = {count: quality(lengths, list(lhotse_epochs(lengths, budget, count)), budget) for count in BUCKETS}
+    buckets = max(tried, key=lambda count: tried[count][1])  # The fullest batches make the shortest epoch.
+    theirs = tried[buckets]
     for what, value, other, bound in zip(["padding", "fill", "mates again"], ours, theirs, bounds):
-        figure(f"{name}, {what} (Lhotse {other:.1%})", value, **{"at_least" if what == "fill" else "at_most": bound})
+        figure(
+            f"{name}, {what} (Lhotse, {buckets} buckets: {other:.1%})",
+            value,
+            **{"at_least" if what == "fill" else "at_most": bound},
+        )
 
 
 def real_lengths():

@@ -18,9 +18,8 @@ def growth(folder):
     lines = ("\n".join(inputs.names(10**6, 3.6)) + "\n").encode()
     for millions in (1, 10):
         (folder / "lines.txt").write_bytes(lines * millions)
-        seconds, megabytes = min(
-            command("prepare", "text", folder / "lines.txt", folder / "text", "--overwrite") for _ in range(2)
-        )
+        runs = [command("prepare", "text", folder / "lines.txt", folder / "text", "--overwrite") for _ in range(3)]
+        seconds, megabytes = np.median(runs, axis=0)
         print(
             f"prepare text, {millions}M lines of {len(lines) // 10**6} bytes: {seconds:.2f} s, peak {megabytes:.0f} MB"
         )

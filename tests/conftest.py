@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,14 @@ os.environ.update(
     JAX_PLATFORMS=os.environ.get("JAX_PLATFORMS", "cpu"),
     TF_CPP_MIN_LOG_LEVEL="3",
 )
+
+
+@pytest.fixture(autouse=True)
+def fenced():
+    if os.environ.get("LENGTHWISE_FENCE") and sys.platform == "linux":
+        import fence
+
+        fence.put_up()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -31,7 +31,7 @@ run(sys.argv[1])
     (tmp_path / "met").mkdir()
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda dtype: python(PRELUDE + racing, dtype, tmp_path / "met", env=env), ["int16", "uint16"]))
-    check = PRELUDE + "print(run('int16'), run('uint16'), sum(kernel.stats.cache_hits.values()))"
+    check = PRELUDE + "print(run('int16'), run('uint16'), sum(kernel.real().stats.cache_hits.values()))"
     assert python(check, env=env).stdout.strip() == "[-25536] [40000] 2"
     for file in (tmp_path / "cache").rglob("*.nbc"):
         file.write_bytes(file.read_bytes()[:999])

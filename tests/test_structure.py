@@ -1,10 +1,14 @@
 import ast
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT, linux_only, python
+
+import lengthwise as lw
 
 SOURCE = ROOT / "src" / "lengthwise"
 MAY_IMPORT = {
@@ -44,6 +48,18 @@ print(*{"torch", "jax", "tensorflow", "pandas", "ray", "matplotlib", "soundfile"
     assert python(code, write("a.txt", "ab\nc\n")).stdout.strip() == ""
 
 
+def test_looking_at_a_store_loads_no_numba(write, tmp_path):
+    lw.read_text(write("a.txt", "ab\nc\nab\n"), out=tmp_path / "s", shard_bytes=1)
+    code = "import atexit, sys; atexit.register(lambda: print('numba' in sys.modules)); import lengthwise.cli"
+    code += "; lengthwise.cli.main()"
+    for words in (["--help"], ["verify", tmp_path / "s"], ["info", tmp_path / "s"]):
+        assert python(code, *words).stdout.endswith("False\n")
+
+
+def test_every_public_name_is_there():
+    assert [getattr(lw, name).__name__ for name in lw.__all__] == lw.__all__ == dir(lw)
+
+
 @linux_only
 def test_an_install_with_nowhere_to_cache_kernels(tmp_path):
     shutil.copytree(SOURCE, tmp_path / "lengthwise", ignore=shutil.ignore_patterns("__pycache__"))
@@ -54,7 +70,8 @@ def test_an_install_with_nowhere_to_cache_kernels(tmp_path):
     code = """
 import lengthwise as lw
 from lengthwise.batch.copy import copy_rows
-print(lw.__file__, copy_rows.stats.cache_path, next(iter(lw.Loader(lw.from_rows([{"x": [4]}]), batch_size=1)))["x"])
+batch = next(iter(lw.Loader(lw.from_rows([{"x": [4]}]), batch_size=1)))
+print(lw.__file__, copy_rows.real().stats.cache_path, batch["x"])
 """
     assert python(code, env=env).stdout.split() == [str(tmp_path / "lengthwise" / "__init__.py"), "None", "[[4]]"]
 
@@ -69,7 +86,20 @@ def run_again(paths, cache, **env):
 def test_kernels_stay_in_bounds(tmp_path):
     readers = [f"formats/test_{name}.py" for name in ("text", "tfrecord", "traces")]
     paths = ["batch", "plan/test_promises.py", "plan/test_kernels.py", "features", *readers]
-    run_again(paths, tmp_path, NUMBA_BOUNDSCHECK="1")
+    run_again(paths, tmp_path, NUMBA_BOUNDSCHECK="1", LENGTHWISE_FENCE="1")
+
+
+@linux_only
+@pytest.mark.parametrize(("length", "width", "is_bad"), [(300, 300, False), (301, 301, True), (300, 299, True)])
+def test_the_fence_catches_a_bad_copy_between_addresses(length, width, is_bad):
+    code = """
+import sys, fence, numpy as np
+from lengthwise.data.column import _copy_end_to_end
+fence.put_up()
+row, out = np.ones(300, np.uint8), np.empty(int(sys.argv[2]), np.uint8)
+_copy_end_to_end(np.array([row.ctypes.data]), np.array([0, int(sys.argv[1])]), out.ctypes.data)
+"""
+    assert python(code, length, width, check=False, cwd=ROOT / "tests").returncode == -signal.SIGSEGV * is_bad
 
 
 def test_a_processor_without_crc_or_float16_instructions(tmp_path):

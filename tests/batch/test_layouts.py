@@ -3,8 +3,9 @@
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 import pytest
-from helpers import IDS, contents, numbered, plain
+from helpers import IDS, contents, first_batch, numbered, plain
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -238,3 +239,32 @@ def test_hugging_face_padding_never_becomes_a_target():
         lw.Loader(
             lw.from_rows([{"input_ids": [5, 0], "attention_mask": [1, 0]}]), lw.Packed("input_ids", 4), batch_size=1
         )
+
+
+class Apart(lw.Column):
+    """Each row is an array of its own, so that under the fence no copy can stray into a neighbour unseen."""
+
+    def __init__(self, lengths, dtype):
+        super().__init__(pa.large_list(pa.from_numpy_dtype(dtype)))
+        self.lengths = np.array(lengths)
+
+    def fetch(self, rows):
+        return self.hold(rows, [np.arange(self.lengths[row]) % 99 + 3 for row in rows])
+
+
+@given(
+    st.lists(st.integers(1, 700), min_size=1, max_size=5),
+    st.sampled_from(["u1", "i8", "f2", "f4"]),
+    st.integers(1, 300),
+)
+def test_rows_that_lie_apart_give_the_same_batches(lengths, dtype, size):
+    apart = lw.Dataset({"x": Apart(lengths, np.dtype(dtype))})
+    layouts = [lw.Padded(), lw.Padded(dtype="float32"), lw.Windows("x", size, pad_last=True)]
+    if "f" not in dtype:
+        layouts += [
+            lw.NextToken("x", bos_id=1, eos_id=2),
+            lw.Packed("x", size, split=True),
+            lw.ModelInputs("x", side="left"),
+        ]
+    for layout in layouts:
+        assert first_batch(apart, layout) == first_batch(lw.from_arrow(apart.to_arrow()), layout)

@@ -1,5 +1,6 @@
 """Run every example of the README and the manual, page by page, beside small files of the names that they use."""
 
+import inspect
 import json
 import os
 import re
@@ -18,6 +19,8 @@ LIBRARIES = {
     "README": "torch transformers accelerate",
     "fine-tuning": "torch transformers accelerate",
     "batching": "torch",
+    "tutorial": "torch",
+    "migrating": "torch transformers datasets lhotse torchaudio",
     "frameworks": "torch lightning accelerate jax keras",
     "speech": "transformers",
     "scale": "ray fsspec",
@@ -70,16 +73,15 @@ def samples(write, tmp_path):
 def test_examples_run(page, samples):
     for library in LIBRARIES.get(page.stem, "").split():
         need(library)
-    code = RUN
-    for kind, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
-        code += (
-            block
-            if kind == "python"
-            else "".join(f"sh({line!r})\n" for line in block.splitlines() if line.startswith("lengthwise"))
-        )
-    assert python(
-        code + "print('ran to the end')", cwd=samples, env=os.environ | {"LENGTHWISE_CACHE": str(samples / "cache")}
-    ).stdout.endswith("the end\n")
+    code, text = RUN, page.read_text(encoding="utf-8")
+    for kind, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        commands = [f"sh({line!r})\n" for line in block.splitlines() if line.startswith("lengthwise")]
+        code += block if kind == "python" else "".join(commands)
+    env = os.environ | {"LENGTHWISE_CACHE": str(samples / "cache")}
+    printed = python(code + "print('ran to the end')", cwd=samples, env=env).stdout
+    assert printed.endswith("the end\n")
+    for shown in re.findall(r"```\n\n```text\n(.*?)```", text, re.DOTALL):
+        assert shown in printed
 
 
 def test_links_lead_somewhere():
@@ -95,3 +97,21 @@ def test_links_lead_somewhere():
 def test_every_public_name_is_in_the_api_page():
     text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in lw.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_every_option_is_described():
+    """In its own docstring, in one that this points to, or in the page's table of those that layouts share."""
+    shared = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE)
+
+    def described(name, seen=()):
+        text = getattr(lw, name).__doc__
+        others = set(re.findall(r"`(Loader|read_text|read_traces|read_with|from_rows)`", text)) - {name, *seen}
+        return text + "".join(described(other, (name, *seen)) for other in others)
+
+    missing = [
+        (name, option)
+        for name in set(lw.__all__) - {"Column", "Dataset", "Step", "Vocab"}  # Users do not make these.
+        for option in set(inspect.signature(getattr(lw, name)).parameters) - {"path", "dataset"}
+        if not re.search(rf"\b{option}\b", described(name) + "".join(shared))
+    ]
+    assert missing == []

@@ -162,5 +162,9 @@ def test_a_few_batches_in_a_row_span_the_lengths(ranks):
     shares = [list(lw.BatchSampler(lengths, max_tokens=16384, rank=rank, world_size=ranks)) for rank in range(ranks)]
     tops = np.array([[max(batch) for batch in share] for share in shares])
     places = tops.ravel().argsort().argsort().reshape(tops.shape) / tops.size
-    assert np.ptp(np.lib.stride_tricks.sliding_window_view(places, 8, axis=1), axis=2).min() > 0.4
+    windows = np.lib.stride_tricks.sliding_window_view(places, 8, axis=1)  # (ranks, windows, steps)
+    assert np.ptp(windows, axis=(0, 2)).min() > 0.75  # This is what the model sees.
+    # The ranks of a step take one batch from each of as many bands of length, and change bands as they go. With two, a
+    # rank may get the top of the lower half and the bottom of the upper one for a while. The other then has the ends.
+    assert np.ptp(windows, axis=2).min() > (0.4 if ranks == 2 else 0.45)
     assert ranks < 8 or np.median(np.ptp(places, axis=0)) > 0.6

@@ -1,36 +1,62 @@
-"""Compile kernels, and give them the few machine operations that Numba lacks."""
+"""Mark functions as kernels. Numba is imported only when the first one runs, since that is slow.
+
+Until then, a kernel and all that it may call are stand-ins. The first call of one puts the real things in their places
+in its module, where Numba looks for them, and where later calls then find them at no cost.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from importlib import import_module
+from threading import RLock
+from types import CodeType, ModuleType
 from typing import Any
 
-import numba
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.ccallback import CFunc
-from numba.core.dispatcher import Dispatcher
-from numba.core.registry import cpu_target
-from numba.core.typing import Signature
-from numba.extending import intrinsic
-
-from lengthwise.base.kernel_cache import KernelCache
-
 Kernel = Callable[..., Any]
-Intrinsic = tuple[Signature, Callable[..., ir.Value | None]]  # Its types, and the function that writes its code.
+_LOCK = RLock()
+
+
+def _compiler() -> ModuleType:
+    return import_module("lengthwise.base.compiler")
+
+
+class _StandIn:
+    def __init__(self, make: Callable[[ModuleType], Any], function: Kernel | None = None) -> None:
+        self._make, self._function = make, function
+        self._made: Any = None
+        self._ready: Any = None  # The same, once all that it calls is in place.
+
+    def real(self) -> Any:
+        with _LOCK:
+            if self._made is None:
+                self._made = self._make(_compiler())
+                if self._function is not None:
+                    _replace_stand_ins(self._function)
+                self._ready = self._made
+            return self._made
+
+    def __call__(self, *args: object) -> Any:
+        return (self._ready or self.real())(*args)
+
+
+def _replace_stand_ins(function: Kernel) -> None:
+    """Those that a function refers to. Each is replaced last, so that no thread finds a kernel that is not ready."""
+    names = function.__globals__
+    for name in (*_names_in(function.__code__), function.__name__):
+        if isinstance(stand_in := names.get(name), _StandIn):
+            names[name] = stand_in.real()
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each)]
+    return [*code.co_names, *inner]
 
 
 def kernel(function: Kernel, fastmath: set[str] | bool = False) -> Kernel:
     """Compile on first call, without the GIL, and keep the result on disk where that is possible.
 
-    The disk cache misses edits to a callee in another file, so a kernel calls only this file and its own.
+    The disk cache misses edits to a callee in another file, so a kernel calls only its own file and `compiler.py`.
     """
-    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
-    with suppress(RuntimeError):  # A read-only install may have no folder for a cache.
-        compiled._cache = KernelCache(function)
-    return compiled
+    return _StandIn(lambda compiler: compiler.kernel(function, fastmath), function)
 
 
 def float_kernel(function: Kernel) -> Kernel:
@@ -38,123 +64,36 @@ def float_kernel(function: Kernel) -> Kernel:
     return kernel(function, fastmath={"reassoc", "contract"})
 
 
-def callback(function: Kernel) -> CFunc:
-    """A function of int64s, compiled for a C library to call."""
-    signature = (types.int64,) * function.__code__.co_argcount, types.int64
-    compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
-    with suppress(RuntimeError):
-        compiled._cache = KernelCache(function)
-    compiled.compile()
-    return compiled
-
-
 def inline(function: Kernel) -> Kernel:
     """A helper that is compiled into each kernel that calls it."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    return _StandIn(lambda compiler: compiler.inline(function), function)
+
+
+def callback(function: Kernel) -> Any:
+    """A function of int64s, compiled now for a C library to call."""
+    _replace_stand_ins(function)
+    return _compiler().callback(function)
 
 
 def without_dispatch(call: Kernel, *args: object) -> Kernel:
     """A `partial` of a kernel, for the very types of `args` alone. Checking types is half of a short call."""
-    if not (isinstance(call, partial) and isinstance(call.func, Dispatcher)):
+    if not isinstance(call, partial):
         return call
-    signature = tuple(map(numba.typeof, (*call.args, *args)))
-    return partial(call.func.compile(signature), *call.args)
+    compiled = call.func.real() if isinstance(call.func, _StandIn) else call.func
+    return _compiler().for_types_of(compiled, call.args, args)
 
 
-@cache
-def has_feature(name: str) -> bool:
-    """Whether kernels are compiled for a processor with this LLVM feature."""
-    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+def _operation(name: str) -> Kernel:
+    return _StandIn(lambda compiler: getattr(compiler, name))
 
 
-def _writing(signature: Signature, write: Callable[..., ir.Value | None]) -> Intrinsic:
-    """`write` takes LLVM's builder and the arguments."""
-
-    def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]) -> ir.Value | None:
-        return write(builder, *args)
-
-    return signature, generate
-
-
-@intrinsic
-def pointer(_: object, address: types.Type) -> Intrinsic:
-    """An integer address as a pointer, for `numba.carray`."""
-    return _writing(types.voidptr(types.int64), lambda builder, at: builder.inttoptr(at, cgutils.voidptr_t))
-
-
-@intrinsic
-def call_c(_: object, address: types.Type, a: types.Type, b: types.Type, c: types.Type, d: types.Type) -> Intrinsic:
-    """Call a C function of up to four integers or pointers. On 64-bit systems, all of those pass in registers."""
-
-    def write(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> ir.Value:
-        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4)
-        return builder.call(builder.inttoptr(address, kind.as_pointer()), args)
-
-    return _writing(types.int64(*[types.int64] * 5), write)
-
-
-@intrinsic
-def count_ones(_: object, bits: types.Type) -> Intrinsic:
-    """The number of set bits in a uint64."""
-    return _writing(types.int64(types.uint64), ir.IRBuilder.ctpop)
-
-
-@intrinsic
-def copy_bytes(_: object, target: types.Type, source: types.Type, size: types.Type) -> Intrinsic:
-    """C's memcpy between two addresses."""
-
-    def write(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
-        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source)]
-        cgutils.raw_memcpy(builder, *pointers, size, 1)
-
-    return _writing(types.void(types.int64, types.int64, types.int64), write)
-
-
-@intrinsic(prefer_literal=True)
-def copy_lines(_: object, target: types.Type, source: types.Type, lines: types.Type, bypass: types.Type) -> Intrinsic:
-    """Copy 64-byte lines with vector moves. If they `bypass` the cache, `target` must be aligned."""
-
-    def write(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, lines: ir.Value, _: ir.Value) -> None:
-        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
-        target, source = builder.inttoptr(target, line), builder.inttoptr(source, line)
-        with cgutils.for_range(builder, lines) as loop:
-            value = builder.load(builder.gep(source, [loop.index]), align=1)
-            store = builder.store(value, builder.gep(target, [loop.index]), align=64 if bypass.literal_value else 1)
-            if bypass.literal_value:
-                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
-        if bypass.literal_value:
-            builder.fence("seq_cst")
-
-    return _writing(types.void(types.int64, types.int64, types.int64, bypass), write)
-
-
-@intrinsic
-def prefetch(_: object, address: types.Type) -> Intrinsic:
-    """Start to load a cache line. Any address is safe."""
-
-    def write(builder: ir.IRBuilder, address: ir.Value) -> None:
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), number(0), number(3), number(1)])
-
-    return _writing(types.void(types.int64), write)
-
-
-@intrinsic
-def convert(_: object, value: types.Type, like: types.Array) -> Intrinsic:
-    """A value in the type of an array.
-
-    Numba has no float16, so beside a float a uint16 stands for the bits of one. That needs the feature "f16c".
-    """
-    result = like.dtype
-
-    def generate(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: list[ir.Value]) -> ir.Value:
-        if value == types.uint16 and isinstance(result, types.Float):
-            return builder.fpext(builder.bitcast(args[0], ir.HalfType()), context.get_value_type(result))
-        if result == types.uint16 and isinstance(value, types.Float):
-            single = context.cast(builder, args[0], value, types.float32)
-            return builder.bitcast(builder.fptrunc(single, ir.HalfType()), ir.IntType(16))
-        return context.cast(builder, args[0], value, result)
-
-    return result(value, like), generate
+# `compiler.py` describes these. All but the first are for kernels.
+has_feature = _operation("has_feature")
+call_c = _operation("call_c")
+carray = _operation("carray")
+convert = _operation("convert")
+copy_bytes = _operation("copy_bytes")
+copy_lines = _operation("copy_lines")
+count_ones = _operation("count_ones")
+pointer = _operation("pointer")
+prefetch = _operation("prefetch")

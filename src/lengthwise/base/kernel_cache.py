@@ -16,7 +16,7 @@ from numba.core import caching, serialize
 from lengthwise.base.aliases import Foreign
 
 # Kernels include the operations of this file, whose edits Numba would not notice.
-_OPERATIONS = os.stat(Path(__file__).with_name("jit.py")).st_mtime
+_OPERATIONS = os.stat(Path(__file__).with_name("compiler.py")).st_mtime
 
 
 class KernelCache(caching.FunctionCache):

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lengthwise.base.jit import convert, copy_bytes, copy_lines, has_feature, inline, kernel, pointer, prefetch
+from lengthwise.base.jit import carray, convert, copy_bytes, copy_lines, has_feature, inline, kernel, pointer, prefetch
 from lengthwise.data.column import Column
 
 _Maybe = np.ndarray | None
@@ -96,16 +95,16 @@ def convert_rows(
     out: np.ndarray,
 ) -> bool:
     """Convert rows to the type of `out`. Returns whether a finite value had at least the size `limit`."""
-    cells = numba.carray(pointer(np.int64(out.ctypes.data)), out.size, out.dtype)
+    cells = carray(pointer(np.int64(out.ctypes.data)), out.size, out.dtype)
     pad = ends[-1]
     width = out.size // len(out)
     overflowed = False
     for item in range(len(addresses)):
         place, size, first = _geometry(item, width, shift, step, starts, spans)
         count = lengths[item] * step
-        target = numba.carray(pointer(np.int64(out.ctypes.data) + place * out.itemsize), size, out.dtype)
+        target = carray(pointer(np.int64(out.ctypes.data) + place * out.itemsize), size, out.dtype)
         start = addresses[item] + first * source.itemsize
-        values = numba.carray(pointer(start), size, source.dtype)  # Only those inside the row mean anything.
+        values = carray(pointer(start), size, source.dtype)  # Only those inside the row mean anything.
         if (
             limit is None
             and size <= _SHORT

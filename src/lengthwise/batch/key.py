@@ -42,6 +42,16 @@ class Key:
     """The array `name` of a batch. Each of its rows shows `before`, a row of `column` and `after`, then padding.
 
     Without a `width`, it is as wide as the batch's longest row. Ids become int64, and other values keep their type.
+
+    Args:
+        shift: The steps to skip at the start. A negative number puts padding there.
+        width: With 0, each item has one step, and the array has no axis for it.
+        pad: By default, that of the column's field.
+        side: Where the padding goes.
+        dtype: The array's type, if it is to be another.
+        masks: Where one of these columns is 0 (or, if it holds tags, -100), the key has -100.
+        lengths: The name of another array, for the length of each row without its padding.
+        lengths_if_filled: Give that array only under `max_shapes`.
     """
 
     name: str
@@ -49,14 +59,14 @@ class Key:
     _: KW_ONLY
     before: Sequence[float] = ()
     after: Sequence[float] = ()
-    shift: int = 0  # The steps to skip at the start. A negative number puts padding there.
-    width: int | None = None  # With 0, each item has one step, and the array has no axis for it.
-    pad: float | None = None  # By default, that of the column's field.
-    side: Literal["right", "left"] = "right"  # Where the padding goes.
+    shift: int = 0
+    width: int | None = None
+    pad: float | None = None
+    side: Literal["right", "left"] = "right"
     dtype: DTypeLike | None = None
-    masks: Sequence[Column] = ()  # Where one of these is 0 (or, if it holds tags, -100), the key has -100.
-    lengths: str | None = None  # The name of another array, for the length of each row without its padding.
-    lengths_if_filled: bool = False  # Give that array only under max_shapes.
+    masks: Sequence[Column] = ()
+    lengths: str | None = None
+    lengths_if_filled: bool = False
 
     def __post_init__(self) -> None:
         one_of("side", self.side, ("right", "left"))

@@ -2,14 +2,13 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 
-import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Batch
 from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import whole
-from lengthwise.base.jit import kernel, pointer
+from lengthwise.base.jit import carray, kernel, pointer
 from lengthwise.batch.gather import FillBatch, Gather
 from lengthwise.batch.key import BatchShape, Key, column_key
 from lengthwise.batch.layout import Layout, float_type, token_column
@@ -96,7 +95,7 @@ def _with_host_lengths(batch: Batch) -> Batch:
 @kernel
 def _first_invalid(addresses: np.ndarray, lengths: np.ndarray, source: np.ndarray, blank: int) -> int:
     for row in range(len(lengths)):
-        for token in numba.carray(pointer(addresses[row]), lengths[row], source.dtype):
+        for token in carray(pointer(addresses[row]), lengths[row], source.dtype):
             if token == blank or not 0 <= token < 1 << 31:
                 return row
     return -1
@@ -124,6 +123,6 @@ def fits_ctc(dataset: Dataset, audio: str = "audio", text: str = "text", *, subs
 @kernel
 def _add_repeats(addresses: np.ndarray, lengths: np.ndarray, source: np.ndarray, needed: np.ndarray) -> None:
     for row in range(len(lengths)):
-        tokens = numba.carray(pointer(addresses[row]), lengths[row], source.dtype)
+        tokens = carray(pointer(addresses[row]), lengths[row], source.dtype)
         for at in range(1, len(tokens)):
             needed[row] += tokens[at] == tokens[at - 1]

@@ -15,4 +15,4 @@ def main() -> None:
         say([f"Error: {printable(error) or 'out of memory'}"], sys.stderr)
         sys.exit(1)
     finally:
-        gc.freeze()  # or Python spends a tenth of a short command collecting Numba's objects on its way out
+        gc.freeze()  # or Python spends a tenth of a short command collecting objects on its way out

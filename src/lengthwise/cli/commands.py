@@ -1,17 +1,12 @@
-"""The commands that work on a store, and the demo."""
+"""The commands that work on a store, and the demo. Each imports what it needs, so that the others start sooner."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from lengthwise.batch.windows import Windows
-from lengthwise.cli import compare
 from lengthwise.cli import shared as s
-from lengthwise.cli.demo import demo as run_demo
-from lengthwise.cli.describe import details
 from lengthwise.cli.prepare import prepare
-from lengthwise.data import dataset as stores
 
 app = Typer(
     help="Training batches from text, speech and sensor files.",
@@ -25,19 +20,26 @@ app.add_typer(prepare, name="prepare")
 @app.command()
 def demo(file: Annotated[Path | None, Argument(help="One item per line; by default Unicode's names.")] = None) -> None:
     """Run a text file through a store and one epoch, and show the padding saved and the speed."""
+    from lengthwise.cli.demo import demo as run_demo
+
     s.say(run_demo(file))
 
 
 @app.command()
 def info(store: s.Store, rows: Annotated[int, Option(help="How many rows to show.")] = 3) -> None:
     """Show a store's columns, lengths, vocabularies, repeats and first rows."""
-    s.say(details(stores.load(store), rows))
+    from lengthwise.cli.describe import details
+    from lengthwise.data.dataset import load
+
+    s.say(details(load(store), rows))
 
 
 @app.command()
 def verify(store: s.Store) -> None:
     """Check every byte of a store against its checksums."""
-    s.say([f"The store is whole: {len(stores.verify(store)):,} rows, and every checksum matches."])
+    from lengthwise.data.store.reader import verify_store
+
+    s.say([f"The store is whole: {len(verify_store(store).rows):,} rows, and every checksum matches."])
 
 
 @app.command()
@@ -52,7 +54,10 @@ def plan(
     plot: Annotated[Path | None, Option(help="Draw a picture into this file (.png, .svg or .pdf).")] = None,
 ) -> None:
     """Compare orders and budgets, from the lengths alone."""
-    dataset = stores.load(store)
+    from lengthwise.cli import compare
+    from lengthwise.data.dataset import load
+
+    dataset = load(store)
     columns = column or [name for name, each in dataset.by_name.items() if each.is_sequence] or dataset.columns
     given = {"max_tokens": max_tokens, "max_seconds": max_seconds, "batch_size": batch_size}
     budgets = [(name, size) for name, sizes in given.items() for size in sizes or ()]
@@ -78,9 +83,12 @@ def export(
     overwrite: s.Overwrite = False,
 ) -> None:
     """Write a store as TFRecord."""
+    from lengthwise.batch.windows import Windows
+    from lengthwise.data.dataset import load
+
     if window is None and (step or pad_last or drop_short):
         raise ValueError("--step, --pad-last and --drop-short need --window.")
-    dataset, windows = stores.load(store), None
+    dataset, windows = load(store), None
     if window is not None:
         names = column or dataset.columns
         name = next((name for name in names if dataset.column(name).is_sequence), names[0])

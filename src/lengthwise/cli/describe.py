@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lengthwise.base.aliases import Foreign
 from lengthwise.base.checks import brief, listed
 from lengthwise.cli.terminal import table
 from lengthwise.data.column import Column
@@ -44,7 +43,7 @@ def details(dataset: Dataset, rows: int) -> Iterator[str]:
         if lines:
             yield from ["", name, *(f"  {line}" for line in lines)]
     for row in range(min(rows, len(dataset))):
-        cells = (f"{name}={_cell(column, column[row])}" for name, column in dataset.by_name.items())
+        cells = (f"{name}={_cell(column, row)}" for name, column in dataset.by_name.items())
         if not row:
             yield ""
         yield f"Row {row}: {', '.join(cells)}"
@@ -68,7 +67,10 @@ def _histogram(lengths: np.ndarray) -> list[str]:
     return [f"lengths {low:,} to {high:,}, mean {total / len(lengths):,.1f}, total {total:,}", *drawn]
 
 
-def _cell(column: Column, value: Foreign) -> str:
+def _cell(column: Column, row: int) -> str:
+    if column.is_encoded:  # It is not decoded just to show its shape.
+        return f"{column.dtype} ({column.lengths[row]},)"
+    value = column[row]
     if column.stated.vocab is not None and value is not None:
         return brief(column.stated.vocab.decode(value.argmax() if column.shape else value))
     if isinstance(value, np.ndarray):

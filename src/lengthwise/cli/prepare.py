@@ -1,6 +1,6 @@
 """`lengthwise prepare`: one command for each reader."""
 
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -8,20 +8,16 @@ from typer import Context, Option, Typer
 
 from lengthwise.base.aliases import Json
 from lengthwise.cli import shared as s
-from lengthwise.cli.describe import summary
-from lengthwise.data.dataset import Dataset, load
-from lengthwise.formats.audio.reader import read_audio
-from lengthwise.formats.chat.reader import read_chat
-from lengthwise.formats.text.reader import read_text
-from lengthwise.formats.tfrecord.reader import read_tfrecord
-from lengthwise.formats.traces.reader import read_traces
-from lengthwise.signal.logmel import LogMel
 
 prepare = Typer(help="Read raw files into a store.", no_args_is_help=True)
 
 
-def _prepare(read: Callable[..., Dataset], options: dict[str, Json]) -> None:
+def _prepare(kind: str, options: dict[str, Json]) -> None:
     """`options` are a command's own, by name; most go to the reader as they are."""
+    from lengthwise.cli.describe import summary
+    from lengthwise.data.dataset import load
+
+    read = getattr(import_module(f"lengthwise.formats.{kind}.reader"), f"read_{kind}")
     if options.pop("skip_bad", False):
         options["on_error"] = "skip"
     if form := options.pop("form", None):
@@ -63,7 +59,7 @@ def text(
     options["column"] = columns if len(columns) > 1 else columns[0]
     options["label"] = s.name_or_position(label)
     options["separator"] = separator and separator.replace("\\n", "\n")
-    _prepare(read_text, options)
+    _prepare("text", options)
 
 
 @prepare.command()
@@ -84,7 +80,7 @@ def chat(
     """Conversations, instructions or preference pairs, through a model's chat template."""
     options = dict(context.params)
     options["roles"] = s.pairs("--role", options.pop("role"), "customer=user")
-    _prepare(read_chat, options)
+    _prepare("chat", options)
 
 
 @prepare.command()
@@ -125,8 +121,10 @@ def audio(
     roles = s.pairs("--column", options.pop("column"), "text=sentence")
     options["columns"] = {role: s.name_or_position(name or None) for role, name in roles.items()}
     if options.pop("n_mels") or features:
+        from lengthwise.signal.logmel import LogMel
+
         options["features"] = LogMel(features or "torchaudio", n_mels or 80, sample_rate or 16000)  # type: ignore[arg-type]
-    _prepare(read_audio, options)
+    _prepare("audio", options)
 
 
 @prepare.command()
@@ -168,7 +166,7 @@ def traces(
     options["label"] = options.pop("labels") and (Path(label_file) if label_file else s.name_or_position(label))
     options["channels"] = list(map(s.name_or_position, channels)) if channels else None
     del options["label_file"]
-    _prepare(read_traces, options)
+    _prepare("traces", options)
 
 
 @prepare.command()
@@ -192,4 +190,4 @@ def tfrecord(
     options["decode"] = {
         name: (dtype, tuple(map(int, shape))) if shape else dtype for name, (dtype, *shape) in told.items()
     }
-    _prepare(read_tfrecord, options)
+    _prepare("tfrecord", options)

@@ -21,6 +21,17 @@ class Field:
     `kind` is "tokens" (ids), "class" (one target for each row), "tags" (one for each position, with -100 for none),
     "mask", "signal", "audio" or "value" (anything else). With no kind, the column's type and vocabulary decide.
 
+    Args:
+        vocab: What the ids stand for.
+        pad: The padding. By default tags get -100, tokens their vocabulary's id, and the rest 0.
+        rate: The samples a second of the recording.
+        targets: Columns that rule positions out as targets: masks by 0, and tags by -100.
+        attention: A mask that is 0 where the stored rows hold padding.
+        bare: The ids lack the special tokens that their tokenizer puts around a text.
+        context: The steps at the start of each row that belong to an earlier part, and so are no targets.
+        settings: Such as feature options or channel names.
+
+    Examples:
     >>> Field("tags").padding, Field("signal", pad=-11.5).padding
     (-100, -11.5)
     """
@@ -28,13 +39,13 @@ class Field:
     kind: Kind | None = None
     _: KW_ONLY
     vocab: Vocab | None = None
-    pad: float | None = None  # By default tags get -100, tokens their vocabulary's id, and the rest 0.
-    rate: float | None = None  # Samples a second, of the recording.
-    targets: tuple[str, ...] = ()  # Columns that rule positions out as targets: masks by 0, and tags by -100.
-    attention: str | None = None  # A mask that is 0 where the stored rows hold padding.
-    bare: bool = False  # The ids lack the special tokens that their tokenizer puts around a text.
-    context: int = 0  # The steps at the start of each row that belong to an earlier part, and so are no targets.
-    settings: Mapping[str, Json] = field(default_factory=dict)  # Such as feature options or channel names.
+    pad: float | None = None
+    rate: float | None = None
+    targets: tuple[str, ...] = ()
+    attention: str | None = None
+    bare: bool = False
+    context: int = 0
+    settings: Mapping[str, Json] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         one_of("A field's kind", self.kind, _KINDS)

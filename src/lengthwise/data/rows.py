@@ -29,6 +29,7 @@ class Rows:
 
     @property
     def columns(self) -> list[str]:
+        """Their names."""
         return list(self.by_name)
 
     def column(self, name: str) -> Column:

@@ -1,14 +1,14 @@
 """Choose the rows of each side of a split."""
 
-import numba
 import numpy as np
 import pyarrow as pa
 
-from lengthwise.base.jit import kernel, pointer
+from lengthwise.base.jit import carray, kernel, pointer
 from lengthwise.data import arrays
 from lengthwise.data.column import Column
 
 _TRIES = 50
+_COMPARED_BYTES = 32 << 20
 
 
 def value_codes(column: Column) -> np.ndarray:
@@ -24,6 +24,11 @@ def value_codes(column: Column) -> np.ndarray:
 
 def count_distinct(column: Column) -> int:
     """Of a column of sequences."""
+    size = column.lengths.sum(dtype=np.int64) * column.step_bytes
+    if size <= _COMPARED_BYTES and column.dtype != bool:  # Arrow is done before a kernel would be loaded.
+        steps, offsets = arrays.steps_of(arrays.whole_array(column.arrow()))
+        rows = arrays.binaries(arrays.to_numpy(steps), offsets * column.step_bytes, pa.large_binary())
+        return len(rows.unique())
     hashes = _hashes(column)
     hashes.sort()
     return len(hashes) - int(np.count_nonzero(hashes[1:] == hashes[:-1]))
@@ -41,8 +46,8 @@ def _hash_rows(addresses: np.ndarray, lengths: np.ndarray, step_bytes: int, out:
     # With 64 bits, two rows collide about once in 10^19 pairs, and then they only share a group.
     for row in range(len(out)):
         size = lengths[row] * step_bytes
-        data = numba.carray(pointer(addresses[row]), size, np.uint8)
-        words = numba.carray(pointer(addresses[row]), size // 8, np.uint64)
+        data = carray(pointer(addresses[row]), size, np.uint8)
+        words = carray(pointer(addresses[row]), size // 8, np.uint64)
         state = np.uint64(0)
         for at in range(size - size % 8, size):
             state = state << np.uint64(8) | np.uint64(data[at])

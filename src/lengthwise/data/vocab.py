@@ -241,6 +241,7 @@ class Vocab:
 
     @classmethod
     def load(cls, path: PathLike) -> "Vocab":
+        """Read a file that `save` wrote."""
         try:
             return cls.from_json(json.loads(Path(path).read_bytes()))
         except (ValueError, KeyError, TypeError) as error:

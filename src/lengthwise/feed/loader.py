@@ -26,12 +26,29 @@ from lengthwise.plan.spec import Order, Sizing
 class Loader(Feed[Batch, BatchSchedule]):
     """Batches of a dataset, as dicts. Each pass is the next epoch, and holds every item once over all ranks.
 
-    `batch_size` alone gives that many rows, shuffled. `max_tokens` caps rows x longest row, and groups rows
-    by length; `max_seconds` does so in seconds of audio; `max_attention` caps rows x longest row squared.
-    `keep` adds columns of each item's row.
-    `transform` is one or more `f(batch, rng) -> batch` on NumPy arrays, which may run on several threads
-    unless `threads` is 0 or 1.
+    Args:
+        dataset: The rows, from a reader or from `load`.
+        layout: The keys of a batch, and how rows become those.
+        batch_size: The most rows in a batch. Alone, it gives shuffled batches of that many.
+        max_tokens: The most rows x longest row. With it, rows are grouped by length.
+        max_seconds: The same in seconds of audio.
+        max_attention: The most rows x longest row squared.
+        order: "length", "shuffle", "sequential", "blocks", a `Blocks` or a `Nearby`. By default it follows the budget.
+        seed: It decides the order, and the draws of effects and transforms.
+        drop_last: Leave out a short last batch, and those that the ranks cannot share evenly.
+        max_shapes: The most batch shapes, for a compiler. Filler rows of length 0 make up each shape.
+        pad_to_multiple: Round each width up to a multiple of this, within the budget.
+        weights: A `Balance`, or one number for each row. Rows are then drawn in proportion.
+        epoch_size: The items to draw in an epoch. By default there are as many as the dataset has.
+        keep: Further columns to put in each batch. "row_number" gives each row's number.
+        transform: One or more `f(batch, rng) -> batch`, on NumPy arrays. They may run on several threads.
+        output: The library whose arrays a batch holds.
+        device: Where those arrays go, such as "cuda". By default they stay on the host.
+        threads: Those that make batches ahead, or 0 for none. By default the first few batches are timed to decide.
+        rank: This process among the data-parallel ones. By default it comes from `torch.distributed` or JAX.
+        world_size: The number of those processes.
 
+    Examples:
     >>> import lengthwise as lw
     >>> rows = lw.from_rows([{"x": [5, 6, 7]}, {"x": [8]}])
     >>> next(iter(lw.Loader(rows, batch_size=2, order="sequential")))["x"].tolist()

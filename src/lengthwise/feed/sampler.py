@@ -17,9 +17,12 @@ from lengthwise.plan.spec import Budget, Items, Order
 class BatchSampler(Epochs):
     """Lists of row numbers, for `DataLoader(batch_sampler=...)`. The options are those of `Loader`.
 
-    `lengths` has one length per row, or two. With `all_ranks`, it yields the batches of all ranks, step by
-    step, for Accelerate's `prepare` to share out.
+    Args:
+        lengths: One length for each row, or two.
+        max_lattice: The most rows x longest first length x (longest second length + 1).
+        all_ranks: Yield the batches of all ranks, step by step, for Accelerate's `prepare` to share out.
 
+    Examples:
     >>> sorted(map(sorted, BatchSampler([9, 2, 2, 9, 2], max_tokens=18)))
     [[0, 3], [1, 2, 4]]
     """

@@ -56,37 +56,48 @@ class Step:
 
     @property
     def rows(self) -> int:
+        """Those of the step on all ranks."""
         return self._share.rows
 
     @cached_property
     def targets(self) -> int:
+        """The terms of the step's loss on all ranks."""
         return self._share.targets()
 
     @property
     def rows_per_rank(self) -> float:
+        """The divisor of a loss that is summed over rows, given that ranks average their gradients."""
         return self.rows / self._share.ranks
 
     @property
     def targets_per_rank(self) -> float:
-        """It is never 0, so that a step without targets has the loss 0, and not NaN."""
+        """The same for a sum over targets. It is never 0, so a step without targets has the loss 0, and not NaN."""
         return max(self.targets, 1) / self._share.ranks
 
     @cached_property
     def row_shares(self) -> list[float]:
+        """For each batch, the factor for a loss that is a mean over its rows."""
         return [len(items) / self.rows_per_rank for items in self.items]
 
     @cached_property
     def target_shares(self) -> list[float]:
+        """The same for a mean over its targets."""
         return [targets_in(self._share.builder.gather, items) / self.targets_per_rank for items in self._items]
 
 
 class Steps(Feed[Step, StepSchedule]):
     """Optimizer steps with the gradient of a plain shuffle, and little of its padding. Each pass is the next epoch.
 
-    Step k holds, over all ranks, the rows of batch k of `Loader(dataset, batch_size=size, seed=seed)`. They are sorted,
-    and cut where padding plus `batch_price` tokens for each batch is least. `batch_size` and the other budgets cap each
-    batch. The remaining options are those of `Loader`.
+    Step k holds, over all ranks, the rows of batch k of `Loader(dataset, batch_size=size, seed=seed)`. From a streamed
+    store, each rank draws its part from the blocks that it has at hand. The other options are those of `Loader`.
 
+    Args:
+        size: The rows of a step, over all ranks.
+        batch_size: The most rows in one batch of a step. The other budgets cap each batch too.
+        batch_price: What one more batch costs the device, in tokens. A step's rows are sorted, and cut where their
+            padding plus this for each batch is least. By default it follows the device.
+
+    Examples:
     >>> import lengthwise as lw
     >>> rows = lw.from_rows({"x": [7] * length} for length in (2, 300, 3, 290))
     >>> step = next(iter(lw.Steps(rows, size=4, batch_price=48)))

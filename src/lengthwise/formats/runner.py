@@ -40,8 +40,17 @@ def read_with(
 ) -> Dataset:
     """The rows of `read(task)` for all tasks, in order: a reader for a format of your own.
 
-    As in every reader, `out` streams into a store in bounded memory, and `overwrite` replaces one that is there.
-    `workers` tasks run at a time, by default one for each core. `progress` draws a bar on a terminal.
+    Every reader takes the options from `out` on.
+
+    Args:
+        read: A function from one task to a dataset.
+        tasks: The input, in pieces that each fit in memory.
+        out: A folder or URL. The rows go into a store there, in bounded memory. By default they stay in memory.
+        overwrite: Replace a store that is at `out`.
+        shard_bytes: The size of the store's files, by default 64 MiB.
+        engine: Where tasks run and shards are written.
+        workers: The tasks at a time, by default one for each core.
+        progress: Draw a bar on a terminal.
     """
     return run(partial(_checked, read), tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
 

@@ -88,7 +88,11 @@ class Nearby:
 
 @dataclass(frozen=True)
 class Blocks:
-    """An order for stores larger than memory: shuffle blocks of `size` bytes, and mix `window` bytes at a time."""
+    """An order for large stores: read up to `size` bytes from one place, and mix rows within groups of `window` bytes.
+
+    With the defaults, these are upper bounds: a store that is read in groups gets at least 40, of at most 131,072 rows
+    on average.
+    """
 
     size: int = 8 << 20
     window: int = 1 << 30

@@ -16,6 +16,7 @@ _MEAN_FRAMES = 32
 class SpecAugment:
     """Mask random bands and stretches of (B, T, F) features, inside each row's length.
 
+    Each row gets `freq_masks` bands and `time_masks` stretches.
     A band is at most `freq_width` bins and half of them; a stretch is at most `time_width` frames and
     `time_share` of its row. Masks hold `fill`, or else the mean of 32 evenly spaced frames of the row.
     """

@@ -30,9 +30,22 @@ _BLOCK_VALUES = 1 << 17
 class LogMel(Effect):
     """Called on mono samples in [-1, 1], gives (T, n_mels) float32, as the library named by `style` does.
 
-    It is also an effect for `Dataset.apply`. Windows are 25 ms and hops 10 ms unless given, in samples. `normalize`
-    gives each waveform zero mean and unit variance first.
+    It is also an effect for `Dataset.apply`. An option whose default is `_BY_STYLE` has that library's value.
 
+    Args:
+        sample_rate: That of the samples.
+        win_length: The samples in a window, 25 ms of them by default.
+        hop_length: The samples from one frame to the next, 10 ms of them by default.
+        n_fft: The size of the Fourier transform.
+        window: The window function.
+        f_min: The lower edge of the first mel band, in Hz.
+        f_max: The upper edge of the last.
+        log: The logarithm that is taken.
+        floor: The least power that goes into it.
+        gain: A factor on the samples. Kaldi's own scale is 32768.
+        normalize: Give each waveform zero mean and unit variance first.
+
+    Examples:
     >>> LogMel()(np.zeros(16000)).shape, LogMel("kaldi")(np.zeros(16000)).shape
     ((101, 80), (98, 80))
     """
@@ -48,8 +61,8 @@ class LogMel(Effect):
     f_min: float = _BY_STYLE
     f_max: float = _BY_STYLE
     log: Log = _BY_STYLE
-    floor: float = _BY_STYLE  # The least power that goes into the log.
-    gain: float = 1.0  # Kaldi's own programs see samples times 32768.
+    floor: float = _BY_STYLE
+    gain: float = 1.0
     normalize: bool = False
     is_random = False
 

@@ -53,7 +53,7 @@ class Jitter:
 
 @dataclass(frozen=True)
 class Scale:
-    """Multiply each channel of each row by a normal factor around 1. Several columns get the same factors."""
+    """Multiply each channel of each row by a normal factor around 1, of this `std`. Columns share the factors."""
 
     column: Names = "signal"
     std: float = 0.1

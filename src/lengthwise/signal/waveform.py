@@ -156,7 +156,8 @@ class _WithSounds(_OnSamples):
 class Noise(_WithSounds):
     """Add a random stretch of a random row of `dataset`, at a signal-to-noise ratio of `snr` decibels.
 
-    The ratio is that of the two powers over the whole row. A noise that is too short is repeated.
+    The ratio is that of the two powers over the whole row. A noise that is too short is repeated. A share `p` of the
+    rows gets any.
     """
 
     dataset: Dataset
@@ -206,7 +207,8 @@ def _add_noise(samples: np.ndarray, noise: np.ndarray, first: int, ratio: float)
 class Reverb(_WithSounds):
     """Convolve with a random room impulse response of `dataset`.
 
-    The response's peak is taken as no delay, and the row keeps its length and its power.
+    The response's peak is taken as no delay, and the row keeps its length and its power. A share `p` of the rows is
+    changed.
     """
 
     dataset: Dataset

@@ -6,11 +6,10 @@ decoder lose its state. So kernels call the library that soundfile has loaded.
 
 from functools import cache
 
-import numba
 import numpy as np
 
 from lengthwise.base.checks import optional
-from lengthwise.base.jit import call_c, callback, copy_bytes, inline, kernel, pointer
+from lengthwise.base.jit import call_c, callback, carray, copy_bytes, inline, kernel, pointer
 
 # What to decode. The library is told that the file has `stated_size` bytes.
 JOB = np.dtype(
@@ -49,15 +48,15 @@ def _library() -> tuple[np.ndarray, np.ndarray, object]:
 
 
 def _length(job: int) -> int:
-    return numba.carray(pointer(job), 4, np.int64)[_STATED_SIZE]
+    return carray(pointer(job), 4, np.int64)[_STATED_SIZE]
 
 
 def _tell(job: int) -> int:
-    return numba.carray(pointer(job), 4, np.int64)[_POSITION]
+    return carray(pointer(job), 4, np.int64)[_POSITION]
 
 
 def _seek(offset: int, whence: int, job: int) -> int:
-    file = numba.carray(pointer(job), 4, np.int64)
+    file = carray(pointer(job), 4, np.int64)
     whence &= 3  # It is a C int, so the rest of its register holds anything.
     origin = 0 if whence == 0 else file[_POSITION] if whence == 1 else file[_STATED_SIZE]
     if not 0 <= origin + offset < 1 << 60:
@@ -67,11 +66,11 @@ def _seek(offset: int, whence: int, job: int) -> int:
 
 
 def _read(target: int, count: int, job: int) -> int:
-    file = numba.carray(pointer(job), 4, np.int64)
+    file = carray(pointer(job), 4, np.int64)
     position, real_size = file[_POSITION], file[_SIZE]
     count = max(min(count, (real_size if position <= real_size else file[_STATED_SIZE]) - position), 0)
     if position > real_size:  # An MP3 decoder looks for a tag at what it takes to be the end.
-        zeros = numba.carray(pointer(target), count, np.uint8)
+        zeros = carray(pointer(target), count, np.uint8)
         for at in range(count):
             zeros[at] = 0
     else:
@@ -117,7 +116,7 @@ def _read_mono(
         got = call_c(functions[_READ], file, scratch, min(count - done, room), 0)
         if got <= 0:
             break
-        samples = numba.carray(pointer(out + 4 * done), got, np.float32)
+        samples = carray(pointer(out + 4 * done), got, np.float32)
         for at in range(got):
             if channel >= 0:
                 samples[at] = block[at * channels + channel]

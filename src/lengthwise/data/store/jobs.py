@@ -91,7 +91,7 @@ def write_shard(place: Place, form: Form, *pieces: Rows) -> Manifest:
     with ThreadPoolExecutor(1, thread_name_prefix="lengthwise") as pool:
         outlined = None if form.block_bytes is None else pool.submit(put_outline)
         file = place.put(form.number, "arrow", content)
-        outline = outlined and outlined.result()
+        outline = None if outlined is None else outlined.result()
     with_missing = [name for name, column in zip(models, data) if column.null_count]
     largest = max(size for *_, size in blocks)
     manifest.shards.append(Shard(file.file, len(table), file.bytes, file.sha256, outline, largest, with_missing))

@@ -77,7 +77,8 @@ def read_audio(
     `columns` names a manifest's columns by role, as in {"audio": "wav", "text": 2}; with None, it has no such column.
     `root` is where its files are. `pattern` takes fields from each path, as in "{label}_{speaker}_*". `text` may be a
     function from a clip's fields to its transcript, or False for none. Channels are averaged unless `channel` or the
-    manifest picks one; `first_channel` is the number from which a manifest counts them.
+    manifest picks one; `first_channel` is the number from which a manifest counts them. `sample_rate` resamples all
+    clips. `on_error="skip"` passes over and lists bad ones. See `read_text` and `read_with` for the other options.
     """
     store = _checked_store(store, features, sample_rate, np.dtype(dtype))
     if not 0 <= min_seconds <= (np.inf if max_seconds is None else max_seconds):

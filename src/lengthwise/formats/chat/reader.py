@@ -61,7 +61,7 @@ def read_chat(
     It takes JSON, JSON Lines, CSV and Parquet files, or dicts: `messages`, ShareGPT, Alpaca or prompt and completion.
     Preference pairs give `chosen` and `rejected`, each with its mask. `template` replaces the tokenizer's, and `roles`
     maps further names to "system", "user", "assistant" or "tool". Chats over `max_length` tokens are left out, and
-    counted.
+    counted. With `on_error="skip"`, so are bad records. See `read_text` and `read_with` for the other options.
     """
     for role in (roles or {}).values():
         one_of("Each value of `roles`", role, ("system", "user", "assistant", "tool"))

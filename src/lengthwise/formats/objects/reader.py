@@ -55,7 +55,8 @@ def from_rows(
     """A dataset from dicts. Lists, arrays and tensors become sequences, and keep their types.
 
     `text` names columns of texts, or of lists of words, to tokenize. Without it, `tokenizer` or `vocab` says what the
-    ids in the rows stand for. `label` names columns of classes or tags, to turn into ids.
+    ids in the rows stand for. `label` names columns of classes or tags, to turn into ids. See `read_text` and
+    `read_with` for the other options.
 
     >>> from_rows([{"x": [5, 6, 7], "y": 1}, {"x": [8], "y": 0}]).lengths("x").tolist()
     [3, 1]
@@ -90,7 +91,8 @@ def from_arrow(
 ) -> Dataset:
     """A dataset from a pyarrow table, a Hugging Face dataset, a data frame, Parquet files, or CSV files with a header.
 
-    The options are those of `from_rows`, and those that settle an ambiguous CSV file.
+    `columns` names those to keep. The other options are those of `from_rows`, and those of `read_traces` that settle an
+    ambiguous CSV file.
     """
     made = Tokenizer.of(tokenizer, vocab, normalize, unknown)
     copies = out is None and arrow.may_change(table)

@@ -53,11 +53,25 @@ def read_text(
 ) -> Dataset:
     """Tokenize text files into the column `text`: one row per line, or per row of a table's `column`.
 
-    Several columns, or a dict of files that are aligned by line, give one column each, with one vocabulary.
-    `separator` ends a row as a line end does. If it holds a line end, it alone does: "\\n\\n" gives paragraphs.
-    With `whole_files`, each file is a row. `label` is a table column of classes. Blank lines, and rows outside
-    `min_length` and `max_length` tokens, are counted in `left_out`. `normalize` is "NFC" unless a vocabulary or a
-    Hugging Face tokenizer has its own rule. `unknown` gives one id to all tokens that a given vocabulary lacks.
+    Other readers that take text or tables have the same options for them. See `read_with` for those of the store.
+
+    Args:
+        path: A file, a folder, a pattern or a list of these. A dict names files that are aligned by line.
+        column: A table's column, by name or by position from 0. Several give one column each, with one vocabulary.
+        tokenizer: "char", "byte", a Hugging Face tokenizer or its name, a SentencePiece model, or a function.
+        vocab: A vocabulary to reuse, its file, or a dataset, which also lends its labels.
+        separator: It ends a row as a line end does. If it holds a line end, it alone does: "\\n\\n" gives paragraphs.
+        whole_files: Make each file one row.
+        label: A table's column of classes.
+        label_vocab: The classes, as a vocabulary or a list of names.
+        min_length: Rows of fewer tokens are left out, and counted in `left_out`.
+        max_length: So are rows of more.
+        normalize: The Unicode form, or None. "auto" is NFC, unless a vocabulary or a tokenizer has its own rule.
+        unknown: Give one id to all tokens that `vocab` lacks. Otherwise they are an error.
+        encoding: That of the files. It is never guessed.
+        delimiter: What stands between a table's cells, if the file leaves a doubt.
+        header: Whether a table's first row names its columns, if that is in doubt.
+        quoted: Whether quotes enclose cells, if that is in doubt.
     """
     is_plain = column is None and label is None and not isinstance(path, Mapping)
     if separator == "" or (separator and whole_files) or ((separator or whole_files) and not is_plain):

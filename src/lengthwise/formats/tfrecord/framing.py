@@ -8,7 +8,8 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from lengthwise.base.jit import Intrinsic, copy_bytes, has_feature, inline, kernel
+from lengthwise.base.compiler import Intrinsic, has_feature
+from lengthwise.base.jit import copy_bytes, inline, kernel
 
 HEADER, FOOTER = 12, 4
 MORE, BAD_LENGTH, TOO_LONG, FULL = range(4)  # why `find_records` stopped

@@ -46,7 +46,8 @@ def read_tfrecord(
 
     A feature with one value in every record is a scalar column; any other is a sequence, empty where it is
     missing. `decode={"x": ("float32", (-1, 10))}` reads raw bytes, or a flat list, as arrays. `raw` gives
-    the records themselves, in the column `record`.
+    the records themselves, in the column `record`. `columns` names the features to keep. `on_error="skip"` passes
+    over bad records, and lists them. See `read_with` for the other options.
     """
     decodings = {name: schema.Decoding.of(name, given) for name, given in (decode or {}).items()}
     paths = _files(path)

@@ -63,11 +63,25 @@ def read_traces(
 ) -> Dataset:
     """Read files, a data frame or an array into `signal` (T, channels) float32 at `rate` Hz, `label` and `file`.
 
-    A file is one recording, unless `group` names the columns that tell its recordings apart, or `series="rows"` says
-    that each line is one. `label` names a column with the class of each sample, or of each such line. Without it, the
-    label is the folder's name, or a field of `pattern`, as in "{subject}-{label}-*"; with False, there is none.
-    Channels are sorted by name unless `channels` lists them. `time` names the clock column, or is False for none;
-    tables without one are at `source_rate`. A pause of over `max_gap` seconds ends a row.
+    See `read_text` for the options of tables, and `read_with` for those of the store.
+
+    Args:
+        rate: The samples a second to resample to. By default the first recording sets it.
+        group: The columns that tell a table's recordings apart. By default a file is one recording.
+        label: A column with the class of each sample or series. By default it is the folder's name; with False, none.
+        series: "rows" says that each line is a series, and "columns" that each line is a sample.
+        pattern: Fields in each path, as in "{subject}-{label}-*".
+        vocab: The classes, as a vocabulary, a dataset or a list of names.
+        one_hot: Store each label as a one-hot vector.
+        channels: The columns to keep, in order. By default all columns of numbers are kept, sorted by name.
+        time: The clock's column, or False for none.
+        time_unit: The clock's unit, such as "ms", if the file leaves a doubt.
+        time_format: The same for dates, as `strptime` takes it.
+        keep_time: Add the time as a last channel.
+        source_rate: The samples a second of a table without a clock. By default that is `rate`.
+        max_gap: A pause of more seconds ends a row.
+        on_error: "skip" passes over bad files, and lists them.
+        decimal: The decimal mark, if numbers such as 1,200 leave a doubt.
     """
     for name, value in {"rate": rate, "source_rate": source_rate, "max_gap": max_gap}.items():
         if value is not None and not value > 0:
