@@ -16,6 +16,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="secret",
     AWS_DEFAULT_REGION="us-east-1",
     LITDATA_DISABLE_VERSION_CHECK="1",
+    MAX_WAIT_TIME="20",  # The seconds for which LitData waits for a chunk.
 )
 
 

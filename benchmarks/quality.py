@@ -4,6 +4,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
+from operator import itemgetter
 from tempfile import mkdtemp
 from time import perf_counter
 
@@ -20,8 +21,8 @@ from lengthwise.base.checks import cores
 SEEDS = 4
 CORPORA = {"villes": ("villes/villes.txt", 128, 5), "multi30k": ("multi30k/train.en.gz", 64, 2)}  # rows, epochs
 SHUFFLE, USUAL, DEFAULT, FOUR = "shuffled", "by length, mean loss", "default", "default, 4 batches a step"
-# These stream a store that is sorted. In one that is sorted by its text, the first letter is the class.
-SORTED = {"streamed, sorted by length": len, "streamed, sorted by text": str}
+# These stream a store that is sorted by a key of its texts. The last makes neighbours as alike as they can be.
+SORTED = {"streamed, sorted by length": len, "streamed, sorted by first letter": itemgetter(0), "streamed, sorted": str}
 SCHEDULES = 0.8, 1, 1.2, 1.4  # Times the usual steps. The shuffle and the default each get all of them.
 
 
@@ -39,10 +40,13 @@ def loader_for(way, train, rows, seed):
 
 
 def streamed(train, key, folder):
-    texts = [key(train.vocab().decode(row["text"])) for row in train]
+    """Ballast makes the store large enough to have its usual number of blocks."""
+    train = train.select(np.random.default_rng(0).permutation(len(train)))
+    keys = [key(train.vocab().decode(row["text"])) for row in train]
     os.environ["LENGTHWISE_CACHE"] = f"{folder}/cache"
-    train.select(np.argsort(texts, kind="stable")).save(f"{folder}/store", shard_bytes=16_000)
-    return lw.load(f"{folder}/store", cache_bytes=10**6)
+    ballast = np.zeros(1400, np.uint8)
+    train.select(np.argsort(keys, kind="stable")).map(lambda row: {"ballast": ballast}, out=f"{folder}/store")
+    return lw.load(f"{folder}/store", cache_bytes=15 << 20)
 
 
 def trial(path, rows, epochs, folder, way, schedule, seed):
@@ -78,23 +82,32 @@ def trial(path, rows, epochs, folder, way, schedule, seed):
     return total / (val.lengths() + 1).sum(), seconds, loader.report().padding
 
 
+def trials(name, jobs, *task):
+    """The mean loss and the median time of each job."""
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
+        runs = [pool.submit(trial, *task, *job, seed) for seed in range(SEEDS) for job in jobs]
+    results = dict(zip(jobs, np.array([each.result() for each in runs]).reshape(SEEDS, -1, 3).swapaxes(0, 1)))
+    losses = {job: found[:, 0].mean() for job, found in results.items()}
+    times = {job: np.median(found[:, 1]) for job, found in results.items()}
+    for job, found in results.items():
+        error, padding = found[:, 0].std(ddof=1) / SEEDS**0.5, found[:, 2].mean()
+        print(f"{name}, {job}: loss {losses[job]:.4f} +- {error:.4f}, {times[job]:.1f} s, padding {padding:.1%}")
+    return losses, times
+
+
 def run(scale, folder):
-    jobs = [*product([SHUFFLE, DEFAULT], SCHEDULES), *product([USUAL, FOUR, *SORTED], [1])]
+    file, rows, epochs = CORPORA["villes"]
+    if wanted("sorted stores") and (path := real_data(file)):
+        trials("villes", list(product(SORTED, [1])), path, rows, epochs, folder)
+    jobs = [*product([SHUFFLE, DEFAULT], SCHEDULES), *product([USUAL, FOUR], [1])]
     picture = Figure(figsize=(10, 3.6), layout="constrained")
     for axes, (name, (file, rows, epochs)) in zip(picture.subplots(1, 2), CORPORA.items()):
         if not wanted(name) or not (path := real_data(file)):
             continue
-        with ProcessPoolExecutor(cores(), multiprocessing.get_context("fork")) as pool:
-            runs = [pool.submit(trial, path, rows, epochs, folder, *job, seed) for seed in range(SEEDS) for job in jobs]
-        results = dict(zip(jobs, np.array([each.result() for each in runs]).reshape(SEEDS, -1, 3).swapaxes(0, 1)))
-        losses = {job: found[:, 0].mean() for job, found in results.items()}
-        times = {job: np.median(found[:, 1]) for job, found in results.items()}
-        for job, found in results.items():
-            error, padding = found[:, 0].std(ddof=1) / SEEDS**0.5, found[:, 2].mean()
-            print(f"{name}, {job}: loss {losses[job]:.4f} +- {error:.4f}, {times[job]:.1f} s, padding {padding:.1%}")
-        for way, most in [(DEFAULT, 0.015), (FOUR, 0.005), *product(SORTED, [None])]:
+        losses, times = trials(name, jobs, path, rows, epochs, folder)
+        for way, most in [(DEFAULT, 0.015), (FOUR, 0.005)]:
             figure(f"{name}, {way} minus shuffle", losses[way, 1] - losses[SHUFFLE, 1], at_most=most, form=".4f")
-        for schedule in SCHEDULES:
+        for schedule in SCHEDULES[:2]:  # To reach the loss of a longer one, the default may need one longer still.
             goal = losses[SHUFFLE, schedule]
             theirs, ours = (
                 min((times[way, each] for each in SCHEDULES if losses[way, each] <= goal), default=np.inf)
@@ -105,6 +118,6 @@ def run(scale, folder):
             axes.plot(*zip(*((times[way, each], losses[way, each]) for each in SCHEDULES)), "o-", label=label)
         axes.plot(times[USUAL, 1], losses[USUAL, 1], "s", label=USUAL)
         axes.set(title=name, xlabel="seconds of training", ylabel="validation loss", xlim=(0, None))
-    if path := os.environ.get("LENGTHWISE_PLOT"):
+    if (path := os.environ.get("LENGTHWISE_PLOT")) and axes.has_data():
         picture.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
         picture.savefig(path, dpi=110)

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from statistics import median
+from tempfile import mkdtemp
 from threading import Timer
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 import pyarrow as pa
+import soundfile
 from pyarrow import fs
 
 import lengthwise as lw
@@ -21,6 +23,7 @@ from benchmarks import inputs
 from benchmarks.bucket import Server
 from benchmarks.harness import drain, figure, python, race, wanted
 from lengthwise.data.store.remote import Remote
+from lengthwise.formats.engines import private_ray
 
 MACHINES = 4
 
@@ -107,16 +110,20 @@ def speed(server, folder, name, dataset, size):
         child = multiprocessing.get_context("fork").Process(target=epoch_of_theirs, args=(is_cold, workers))
         child.start()
         child.join()
-        assert child.exitcode == 0
+        if child.exitcode:
+            print(f"(LitData failed in one trial with {workers} workers, so distrust its figure)")
 
     def epoch_of_theirs(is_cold, workers):
         """It is spared the collating."""
         if is_cold:
-            shutil.rmtree(folder / "theirs", ignore_errors=True)
+            shutil.rmtree(folder / f"theirs-{name}-{workers}", ignore_errors=True)
         options = {"endpoint_url": f"http://{server.address}", "aws_access_key_id": "key"}
         options |= {"aws_secret_access_key": "secret"}
         rows = StreamingDataset(
-            f"s3://bucket/{name}-litdata", str(folder / "theirs"), shuffle=True, storage_options=options
+            f"s3://bucket/{name}-litdata",
+            str(folder / f"theirs-{name}-{workers}"),
+            shuffle=True,
+            storage_options=options,
         )
         drain(StreamingDataLoader(rows, batch_size=512, num_workers=workers, collate_fn=len) if workers else rows)
 
@@ -200,6 +207,31 @@ def flatness(server, folder):
             )
 
 
+def on_ray(server, folder):
+    """Features of ten hours of speech, into the bucket."""
+    soundfile.write(folder / "clip.flac", inputs.voice(15), 16000)
+    (folder / "clips.csv").write_text("path,text\n" + "".join(f"{number}.flac,words\n" for number in range(2400)))
+    for number in range(2400):
+        os.link(folder / "clip.flac", folder / f"{number}.flac")
+    seconds = {}
+    for workers in (1, 2):
+        with private_ray(mkdtemp(dir=folder)):
+            import ray
+
+            ray.init("local", num_cpus=workers, include_dashboard=False, logging_level="error")
+            read = partial(lw.read_audio, folder / "clips.csv", lw.LogMel(), engine="ray", overwrite=True)
+            read(out=server.url("features"))
+            start, own = perf_counter(), process_time()
+            read(out=server.url(f"features-{workers}"))
+            seconds[workers] = perf_counter() - start
+            figure(
+                f"On Ray, {workers} worker(s), {seconds[workers]:.1f} s, of which the calling process computes",
+                (process_time() - own) / seconds[workers],
+            )
+            ray.shutdown()
+    figure("Two workers over one", seconds[1] / seconds[2], form=".2f")
+
+
 def run(scale, folder):
     if not shutil.which("weed"):
         print("(no `weed` on the PATH)", file=sys.stderr)
@@ -216,9 +248,11 @@ def run(scale, folder):
             print(f"{name}: {len(dataset):,} rows of {mean} tokens, {size / 1e6:,.0f} MB")
             if wanted(f"{name}, shares"):
                 shares(server, folder, name, size, sizes)
-            if wanted(f"{name}, cold") or wanted(f"{name}, warm"):
+            if name != "tiny" and (wanted(f"{name}, cold") or wanted(f"{name}, warm")):
                 speed(server, folder, name, dataset, size)
             if wanted(f"{name}, restart") and name == "long":
                 restart(server, folder, name, size)
         if wanted("flatness"):
             flatness(server, folder)
+        if wanted("Ray"):
+            on_ray(server, folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["integration/ranks.py", "integration/exact.py"]  # These are scripts, which need PyTorch.
+collect_ignore = ["integration/ranks.py", "integration/exact.py", "fuzz.py", "fence.py"]  # These are no tests.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

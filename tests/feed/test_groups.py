@@ -1,9 +1,11 @@
 """Streamed stores, and large ones in blocks: what holds beyond the loader's usual promises."""
 
 import json
+import os
 import pickle
+import weakref
 from collections import Counter
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
@@ -307,3 +309,33 @@ print(first_batches(sys.argv[1], cache_bytes=10**8), first_batches(sys.argv[1]))
         lw.concat([rows] * millions).save(tmp_path / "s", overwrite=True)
         used.append(max(map(int, python(code, tmp_path / "s").stdout.split())))
     assert used[2] - used[1] < 30_000  # In kB. A whole plan would take 320,000 more.
+
+
+def test_resuming_where_most_ranks_have_no_rows_left():
+    dataset, rows = streamed(numbered([2, 3, 4])), []
+    for rank in range(4):
+        steps = lw.Steps(dataset, size=1, keep="row_number", rank=rank, world_size=4)
+        steps.set_epoch(0, 1)
+        rows += [row for step in steps for batch in step for row in batch["row_number"].tolist()]
+    assert sorted(rows)[:6] == [-1] * 6 and len(set(rows)) == 3
+
+
+def test_an_entry_that_is_damaged_while_it_is_filled(folder, tmp_path, monkeypatch):
+    expected, pwrite, written = (
+        contents(lw.Loader(lw.load(folder, cache_bytes=10**6), batch_size=64)),
+        os.pwrite,
+        count(),
+    )
+    monkeypatch.setenv("LENGTHWISE_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        os, "pwrite", lambda file, data, at: pwrite(file, bytes(len(data)) if next(written) == 9 else data, at)
+    )
+    assert contents(lw.Loader(lw.load(folder, cache_bytes=10**6), batch_size=64)) == expected and next(written) > 10
+
+
+def test_steps_that_are_passed_over_hold_no_group(store):
+    steps = iter(lw.Steps(store, size=100))
+    first = weakref.ref(next(steps)._share)
+    for _ in islice(steps, 9):
+        pass
+    assert first() is None

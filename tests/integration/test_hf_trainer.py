@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import need
+from helpers import need, streamed
 
 import lengthwise as lw
 
@@ -275,3 +275,14 @@ def test_predictions_without_labels(tmp_path):
     ours = hf.Trainer(model, options, layout=lw.ModelInputs()).predict(exact.data_of("classifier")[0])
     np.testing.assert_allclose(ours.predictions, stock.predictions, atol=1e-7)
     assert ours.label_ids is None and "test_loss" not in ours.metrics
+
+
+def test_a_streamed_store_trains_and_predicts_as_a_local_one(tmp_path):
+    """One step of all the rows has the same gradient in any order."""
+    local, layout, found = exact.data_of("classifier")[0], lw.ModelInputs(labels="label"), []
+    for dataset in (local, streamed(local)):
+        options = exact.arguments(tmp_path, per_device_train_batch_size=len(local), gradient_accumulation_steps=1)
+        trainer = hf.Trainer(exact.model_of("classifier"), options, train_dataset=dataset, layout=layout)
+        trainer.train()
+        found.append(trainer.predict(dataset).predictions)
+    np.testing.assert_allclose(*found, atol=1e-5)

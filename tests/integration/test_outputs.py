@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import contents, free_port, need, numbered, python, texts
+from helpers import contents, free_port, need, numbered, python, streamed, texts
 
 import lengthwise as lw
 
@@ -134,3 +134,10 @@ def test_torch_batches_ignore_the_default_device_and_keep_strings():
     with torch.device("meta"):
         batch = next(iter(loader))
     assert batch["x"].device.type == "cpu" and batch["s"].tolist() == ["a"]
+
+
+@pytest.mark.parametrize("layout", [lw.Padded("x"), lw.Packed("x", 64)])
+def test_a_streamed_store_as_a_tf_dataset(layout):
+    dataset = streamed(numbered(range(1, 60)))
+    batches = lw.Loader(dataset, layout, batch_size=7).to_tf_dataset().as_numpy_iterator()
+    assert contents(batches) == contents(lw.Loader(dataset, layout, batch_size=7))

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import soundfile
-from helpers import need, plain, texts
+from helpers import need, plain, streamed, texts
 from speech.sounds import chirp, encoded
 
 import lengthwise as lw
@@ -169,3 +169,14 @@ def test_lhotse(write, tmp_path):
         with pytest.raises(ValueError, match=f"line 2: .*{message}"):
             lw.read_audio(tmp_path / "cuts.jsonl")
         assert lw.read_audio(tmp_path / "cuts.jsonl", on_error="skip").left_out == {"bad clips": 1}
+
+
+def test_transcripts_of_a_streamed_store_go_through_the_processors_tokenizer():
+    rows = ({"audio": np.full(400 + n, 0.1, np.float32), "text": "HI THERE " * (1 + n % 5)} for n in range(60))
+    local = lw.from_rows(rows, text="text").with_fields({"audio": lw.Field("audio", rate=16000)})
+    layout, found = lw.AudioInputs("facebook/wav2vec2-base-960h"), []
+    for dataset in (local, streamed(local, 20_000)):
+        loader = lw.Loader(dataset, layout, max_tokens=2000)
+        labels = loader.unshuffle([batch["labels"] for batch in loader])
+        found.append(([each[each != -100].tolist() for each in labels], round(loader.targets_per_batch * len(loader))))
+    assert found[0] == found[1]

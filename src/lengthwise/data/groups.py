@@ -160,7 +160,10 @@ class Groups:
         index, (source,) = self.stores[0].index, self._sources
         if index is None or len(self) != self._numbers[-1] + 1 or not np.array_equal(index.groups, source.groups):
             return None
-        return index.histogram()
+        histogram = index.histogram()
+        is_sound = all(each.min() >= 0 for each in [histogram.groups, histogram.rows, *histogram.longest.values()])
+        is_whole = is_sound and np.array_equal(np.bincount(histogram.groups, histogram.rows), self.row_counts())
+        return histogram if is_whole else None  # Kernels would trust it.
 
     def stand_in(self, lengths: dict[str, np.ndarray], count: int) -> Dataset:
         """So many rows that have these lengths in the store's columns of sequences, and no real values."""

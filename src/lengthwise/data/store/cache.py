@@ -10,6 +10,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -44,14 +45,18 @@ class Cache:
     def open(self, spans: Sequence[Span], stopped: Event | None = None) -> Held:
         """Where the cache has no room, the spans are held in memory instead, so no process waits for another."""
         try:
-            while (held := self._from_disk(spans, stopped)) is None:
-                pass
+            held = self._from_disk(spans, stopped, is_doubted=False)
+            while held is None:
+                held = self._from_disk(spans, stopped, is_doubted=True)
         except _NoRoomError:
             return Held(list(on_threads_if_several(lambda s: self.remote.fetch(s, stopped), iter(spans), TRANSFERS)))
         return held
 
-    def _from_disk(self, spans: Sequence[Span], stopped: Event | None) -> Held | None:
-        """None if the entry turned out to be damaged or gone, and so has to be made anew."""
+    def _from_disk(self, spans: Sequence[Span], stopped: Event | None, is_doubted: bool) -> Held | None:
+        """None if the entry turned out to be damaged or gone, and so has to be made anew.
+
+        It is the file that is checked. Once that has failed, each transfer is checked too, to find which is at fault.
+        """
         import fcntl
 
         name = hashlib.sha256(repr([(span.file.sha256, span.offset, span.size) for span in spans]).encode())
@@ -60,7 +65,7 @@ class Cache:
             entry, is_new = self._claim(self._folder / name.hexdigest()[:32], offsets[-1])
         try:
             if is_new:
-                self._fill(entry, spans, offsets, stopped)
+                self._fill(entry, spans, offsets, partial(self.remote.fetch, stopped=stopped, checks=is_doubted))
             fcntl.flock(entry.descriptor, fcntl.LOCK_SH)  # This waits for whoever is filling it.
             buffers = entry.mapped(spans, offsets)
         except BaseException:
@@ -68,10 +73,10 @@ class Cache:
                 self._remove(entry)
             entry.close()
             raise
-        if buffers is None or not (is_new or all(map(Span.matches, spans, buffers))):
-            self._remove(entry)
-            return None
-        return Held(buffers, _Watch(entry, spans, buffers))
+        if buffers is not None and (watch := _Watch(entry, spans, buffers)).is_whole():
+            return Held(buffers, watch.check)
+        self._remove(entry)
+        return None
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -125,9 +130,11 @@ class Cache:
                     excess -= held
         return excess <= 0
 
-    def _fill(self, entry: "_Entry", spans: Sequence[Span], offsets: list[int], stopped: Event | None) -> None:
+    def _fill(
+        self, entry: "_Entry", spans: Sequence[Span], offsets: list[int], fetch: Callable[[Span], pa.Buffer]
+    ) -> None:
         def bring(number: int) -> None:
-            data, offset = memoryview(self.remote.fetch(spans[number], stopped)), offsets[number]
+            data, offset = memoryview(fetch(spans[number])), offsets[number]
             with _as_no_room():
                 while len(data):
                     written = os.pwrite(entry.descriptor, data, offset)
@@ -174,16 +181,20 @@ class _Watch:
 
     def __init__(self, entry: _Entry, spans: Sequence[Span], buffers: list[pa.Buffer]) -> None:
         self._entry, self._spans, self._buffers = entry, spans, buffers
-        status = os.fstat(entry.descriptor)
-        self._size, self._changed = status.st_size, status.st_ctime_ns
+        self._size = buffers[-1].address + buffers[-1].size - buffers[0].address
+        self._checked: tuple[int, int] | None = None  # The file's size and time when it was last found to be whole.
 
-    def __call__(self) -> None:
+    def is_whole(self) -> bool:
         status = os.fstat(self._entry.descriptor)
-        if status.st_ctime_ns == self._changed and status.st_size == self._size:
-            return
-        if status.st_size < self._size or not all(map(Span.matches, self._spans, self._buffers)):
+        if (status.st_size, status.st_ctime_ns) != self._checked:
+            if status.st_size < self._size or not all(map(Span.matches, self._spans, self._buffers)):
+                return False
+            self._checked = status.st_size, status.st_ctime_ns
+        return True
+
+    def check(self) -> None:
+        if not self.is_whole():
             raise OSError(
                 f"The cached file {self._entry.path} was damaged while it was in use. Resume from the loader's state, "
                 "and it is fetched again."
             )
-        self._size, self._changed = status.st_size, status.st_ctime_ns

@@ -12,6 +12,7 @@ from lengthwise.data.audio.column import ENCODED, SAMPLES, EncodedAudio
 from lengthwise.data.column import Column, Origin, ReadStored, Values, View
 from lengthwise.data.field import Field
 from lengthwise.data.store.outline import LENGTHS, TARGETS, VALUES
+from lengthwise.data.store.shards import damaged
 from lengthwise.data.store.store import Store
 
 
@@ -46,6 +47,8 @@ class Stored(Column):
             return np.ones(len(rows), np.int32)
         outlined = self.store.outlined(LENGTHS + self.name, rows, pa.int64())
         lengths = self._copy(rows).lengths if outlined is None else arrays.to_numpy(outlined)
+        if lengths.min() < 0:  # Kernels would trust it.
+            raise damaged(self.store.name, "an outline has a negative length")
         return lengths.astype(np.int32 if lengths.max() < 1 << 30 else np.int64)
 
     @cached_property

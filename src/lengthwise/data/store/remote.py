@@ -99,14 +99,14 @@ class Remote:
             return pa.py_buffer(self._fsspec.cat_file(self._path(name), offset, offset + size))
         return pa.py_buffer(self._opened(self._path(name)).read_at(size, offset))
 
-    def fetch(self, span: Span, stopped: Event | None = None) -> pa.Buffer:
-        """The bytes of a span, checked. Setting `stopped` calls it off."""
+    def fetch(self, span: Span, stopped: Event | None = None, checks: bool = True) -> pa.Buffer:
+        """The bytes of a span. Setting `stopped` calls it off."""
 
         def attempt() -> pa.Buffer:
             if stopped is not None and stopped.is_set():
                 raise InterruptedError("it is no longer needed")
             data = self.read(span.file.file, span.offset, span.size)
-            if not span.matches(data):
+            if checks and not span.matches(data):
                 raise ValueError(_MISMATCH)
             return data
 

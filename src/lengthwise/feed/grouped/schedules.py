@@ -70,7 +70,7 @@ class Grouped(Schedule):
     def _runs_of(self, lanes: Lanes, rank: int, step: int) -> list[Run]:
         """A rank with no items still needs some row to model its filler on."""
         runs = lanes.after(rank, step)
-        return runs or [Run(run.group, 0, 0) for run in lanes.after(0, step)[:1]]
+        return runs or [Run(run.group, 0, 0) for run in (lanes.runs[rank] or lanes.runs[0])[-1:]]
 
     def overview(self) -> Binding:
         groups = self._census.groups

@@ -1,0 +1,155 @@
+"""Feed our parsers damaged copies of good files: python tests/fuzz.py SECONDS [KIND ...]
+
+A reader may give rows, or raise ValueError or OSError. Any other end is a fault, and its input is kept in `fuzz-found`.
+With NUMBA_BOUNDSCHECK=1 and LENGTHWISE_FENCE=1, a kernel that strays is one too. This is not a part of the tests.
+"""
+
+import faulthandler
+import gzip
+import json
+import os
+import random
+import re
+import struct
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+from speech.sounds import chirp, encoded, tar
+
+import lengthwise as lw
+from lengthwise.formats.tfrecord import framing
+
+FOUND = Path("fuzz-found")
+SLOW_SECONDS = 20
+BITS = [
+    b"\0",
+    b"\xff" * 9,
+    b'"',
+    b"\n",
+    b"\r",
+    b",",
+    b";",
+    b"\t",
+    b"|",
+    b":",
+    b"-",
+    b"1e999",
+    b"nan",
+    b"9" * 20,
+    b"[",
+    b"{",
+]
+BITS += [b"null", b"[]", b"{}", b'""', b"true", b"-1", b"0", b"1.5", b"\xef\xbb\xbf", "é".encode(), b" ", b"?", b"@"]
+
+
+def changed(data, rng):
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, size = rng.randrange(len(data) + 1), rng.choice([0, 1, 1, 2, 8, 60])
+        values = list(re.finditer(rb'"[^"]*"|[\w.]+', data[:4000]))
+        if values and rng.random() < 0.4:  # A whole value, so that the file often still parses.
+            at, size = (value := rng.choice(values)).start(), len(value[0])
+        other = rng.randrange(len(data) + 1)
+        new = rng.choice([rng.choice(BITS), rng.choice(BITS), rng.randbytes(size), b"", data[other : other + 30]])
+        data = data[:at] + new + data[at + size :]
+    return data
+
+
+def framed(record):
+    """With right CRCs, so that the damage reaches the parser of messages."""
+
+    def crc(data):
+        return struct.pack("<I", framing._masked_crc(np.frombuffer(data, np.uint8), 0, len(data)))
+
+    length = struct.pack("<Q", len(record))
+    return length + crc(length) + record + crc(record)
+
+
+def cases(folder):
+    """For each kind: a file name, good contents, a reader, and what to do to the contents once they are damaged."""
+    wav = encoded(chirp(1), "wav")
+    (folder / "a.wav").write_bytes(wav)
+    rows = lw.from_rows([{"x": [1, -2], "f": np.ones((2, 3)), "s": "ab"}])
+    records = [Path(rows.to_tfrecord(folder / f"{n}.tfrecord", sequence_example=n)[0]).read_bytes() for n in (0, 1)]
+    source = {"type": "file", "channels": [0], "source": "a.wav"}
+    recording = {"id": "a", "sources": [source], "sampling_rate": 16000, "num_samples": 16000, "duration": 1}
+    part = {"id": "s", "recording_id": "a", "start": 0, "duration": 0.5, "channel": 0, "text": "hi"}
+    cut = {"id": "c", "start": 0, "duration": 1, "channel": 0, "supervisions": [part], "recording": recording}
+    manifests = [cut | {"type": "MonoCut"}, {"audio_filepath": "a.wav", "offset": 0.1, "duration": 0.5, "text": "a"}]
+    timed = "".join(f"2024-01-01 00:00:{n:02},{n % 2},walk,{n / 7:.2f}\n" for n in range(20))
+    series = "@problemName a\n@timeStamps false\n@univariate false\n@classLabel true a b\n@data\n1,2,?:3,4,5:a\n1:2:b\n"
+    walk = b"".join(struct.pack(">qb3f", n * 10**7, 1 + n % 3, n, 1, 2) for n in range(30))
+    archive = tar([("a.wav", encoded(chirp(0.01), "wav")), ("a.txt", "hi"), ("a.json", '{"speaker": 1}')])
+
+    def column(path):
+        return lw.read_text(path, "text", label="label")
+
+    def grouped(path):
+        return lw.read_traces(path, group="subject", label="activity")
+
+    def speech(path):
+        return lw.read_audio(path, sample_rate=16000)
+
+    return {
+        "lines": ("a.txt", ["ab\r\né c\n\nd".encode()], lw.read_text, bytes),
+        "table": ("a.csv", [b'text,label\n"a, ""b""",x\nc,y\n', b"Title\nid;text;label\n1;a;2\n"], column, bytes),
+        "json": (
+            "a.jsonl.gz",
+            [b'{"text": "a", "label": 1}\n' * 3, b'[{"text": "a", "label": "b"}]'],
+            column,
+            gzip.compress,
+        ),
+        "traces": ("a.csv", [f"time,subject,activity,x\n{timed}".encode()], grouped, bytes),
+        "numbers": ("a.csv", [b"t;x;y\n0;1,5;2\n0,1;1 200,5;\n0,2;3;4\n"], lw.read_traces, bytes),
+        "uea": ("a.ts", [series.encode()], lw.read_traces, bytes),
+        "cambridge": ("a.out", [walk], lw.read_traces, bytes),
+        "framing": ("a.tfrecord", records, lw.read_tfrecord, bytes),
+        "protobuf": ("a.tfrecord", [each[12:-4] for each in records], lw.read_tfrecord, framed),
+        "manifest": ("a.jsonl", [json.dumps(each).encode() for each in manifests], speech, bytes),
+        "segments": ("a.csv", [b"path,start,end,text\na.wav,0:00.1,0.5,a b\na.wav,0.5,0.9,c\n"], speech, bytes),
+        "mp3": ("clips/a.mp3", [encoded(chirp(0.5), "mp3")], lambda path: speech(path.parent), bytes),
+        "wav": ("waves/a.wav", [encoded(chirp(0.002), "wav")], lambda path: speech(path.parent), bytes),
+        "tar": ("a.tar", [archive[:3584]], speech, bytes),
+    }
+
+
+def fuzz(kind, case, folder, seconds):
+    name, seeds, read, finish = case
+    rng, ends, path, deadline = random.Random(), Counter(), folder / name, monotonic() + seconds
+    path.parent.mkdir(exist_ok=True)
+    while monotonic() < deadline:
+        data = finish(changed(rng.choice(seeds), rng))
+        path.write_bytes(data)
+        faulthandler.dump_traceback_later(SLOW_SECONDS * (1 if ends.total() > 50 else 5), exit=True)
+        try:
+            list(read(path))
+            ends["read"] += 1
+        except (ValueError, OSError):
+            ends["refused"] += 1
+        except Exception as error:
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if "lengthwise" in each.filename]
+            fault = f"{type(error).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
+            ends[fault] += 1
+            if ends[fault] == 1:
+                (FOUND / f"{kind} {fault}").write_bytes(data)
+    faulthandler.cancel_dump_traceback_later()
+    print(kind, dict(ends), flush=True)
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    warnings.simplefilter("ignore")
+    if os.environ.get("LENGTHWISE_FENCE"):
+        import fence
+
+        fence.put_up()
+    FOUND.mkdir(exist_ok=True)
+    work = Path(tempfile.mkdtemp(dir=FOUND)).absolute()  # After a crash, its last input is still there.
+    known = cases(work)
+    for kind in sys.argv[2:] or known:
+        fuzz(kind, known[kind], work, float(sys.argv[1]))
