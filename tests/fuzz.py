@@ -19,6 +19,7 @@ from collections import Counter
 from pathlib import Path
 from time import monotonic
 
+import numba
 import numpy as np
 from speech.sounds import chirp, encoded, tar
 
@@ -27,6 +28,7 @@ from lengthwise.formats.tfrecord import framing
 
 FOUND = Path("fuzz-found")
 SLOW_SECONDS = 20
+inlined_crc = framing._masked_crc.real()  # Only a kernel can call it.
 BITS = [
     b"\0",
     b"\xff" * 9,
@@ -60,11 +62,14 @@ def changed(data, rng):
     return data
 
 
+masked_crc = numba.njit(lambda data, start, stop: inlined_crc(data, start, stop))
+
+
 def framed(record):
     """With right CRCs, so that the damage reaches the parser of messages."""
 
     def crc(data):
-        return struct.pack("<I", framing._masked_crc(np.frombuffer(data, np.uint8), 0, len(data)))
+        return struct.pack("<I", masked_crc(np.frombuffer(data, np.uint8), 0, len(data)))
 
     length = struct.pack("<Q", len(record))
     return length + crc(length) + record + crc(record)

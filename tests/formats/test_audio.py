@@ -374,3 +374,8 @@ def test_real_speakers_as_labels_and_lists_of_segments(data):
     for path in "stm-rttm", "stm-rttm/sample.stm", "stm-rttm/sample.rttm":
         with pytest.raises(ValueError, match="is an STM, CTM or RTTM list"):
             lw.read_audio(data / path)
+
+
+def test_a_manifest_of_empty_records(write):
+    with pytest.raises(ValueError, match="line 1: the record is empty"):
+        lw.read_audio(write("a.jsonl", "{}\n"))

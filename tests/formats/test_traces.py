@@ -279,3 +279,8 @@ def test_an_odd_row_is_never_taken_for_the_header(write, first, odd):
         expected = np.tile([1.5, 2.5], (20, 1))
         expected[9] *= 1 if odd.startswith("n") else -1
         assert np.array_equal(lw.read_traces(path)[0]["signal"], expected)
+
+
+def test_a_table_with_no_column_to_read(write):
+    with pytest.raises(ValueError, match="a.csv"):
+        lw.read_traces(write("a.csv", 't;\n;t;\n;""'))

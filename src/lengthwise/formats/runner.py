@@ -121,7 +121,9 @@ def _bar(shown: bool, total: int | None) -> Iterator[Callable[[int], None]]:
 
     columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
     console = Console(stderr=True)
-    quiet = not (console.is_terminal or console.is_jupyter)
-    with progress.Progress(*columns, console=console, transient=True, disable=quiet) as bar:
+    if not (console.is_terminal or console.is_jupyter):  # Rich 13 would end even a hidden bar with an empty line.
+        yield lambda rows: None
+        return
+    with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Reading", total=total)
         yield lambda rows: bar.update(task, advance=1, description=f"{rows:,} rows")

@@ -67,6 +67,8 @@ class ManifestReader:
             return []
         if table.is_json:  # A key such as "offset" may first come far down.
             table.names = tuple({key: None for row in rows for key in row})
+            if not table.names:
+                raise ValueError(f"{places[0]}: the record is empty. Give each the path of its audio file.")
         roles = self._roles(table, rows)
         named = {role: table.names[at] if table.names else at for role, at in roles.items()}
         faults.settle(columns={role: name for role, name in named.items() if name != _FOUND})

@@ -142,6 +142,8 @@ class DelimitedBlock:
 
     def texts(self, columns: Sequence[int], keeps_spaces: bool = False) -> list[pa.Array]:
         """The cells of some columns, without the spaces around them. If it `keeps_spaces`, those inside quotes stay."""
+        if not columns:
+            return []
         if keeps_spaces and self.quoted and b'"' in self.lines.data and self._has_spaces_in_quotes():
             # No line holds a NUL, so one can shield each end of a cell while it is trimmed.
             data = quoted_cell(self.dialect.delimiter).sub(_shielded, self.lines.data)
