@@ -292,10 +292,5 @@ class View(Column):
         return None if missing is None else missing[self.rows]
 
 
-def chosen(column: Column, rows: np.ndarray) -> Column:
-    """A view of some rows of any column."""
-    return View(base_of(column), column.rows[rows] if isinstance(column, View) else rows, column.stated)
-
-
 def base_of(column: Column) -> Column:
     return column.base if isinstance(column, View) else column

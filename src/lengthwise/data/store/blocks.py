@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from lengthwise.base.shuffle import GOLDEN
 from lengthwise.data import arrays
 from lengthwise.data.audio.column import ENCODED
 
@@ -19,7 +20,6 @@ _EXTENTS_A_GROUP = 32  # So that a group of a sorted store has some of each part
 _BLOCK_ROWS = _GROUP_ROWS // _EXTENTS_A_GROUP
 _LEAST_BLOCK_BYTES = 32 << 10
 _CUTS_A_BLOCK = 16  # The places that are considered for its end.
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def block_bytes(store_bytes: int, shard_bytes: int) -> int:
@@ -67,5 +67,5 @@ def dealt(blocks: np.ndarray, groups: int, size: int = EXTENT_BYTES) -> np.ndarr
     places = arrays.starts_of(blocks["bytes"])[:-1] // size
     extents = np.cumsum(np.diff(places, prepend=places[0]) > 0)
     # Each round starts at another group, or a rhythm in the store could give a group the same kind of rows each time.
-    first_groups = (extents // groups * _GOLDEN % 1 * groups).astype(np.int64)
+    first_groups = (extents // groups * GOLDEN % 1 * groups).astype(np.int64)
     return (extents + first_groups) % groups

@@ -124,7 +124,7 @@ class Store:
     @cached_property
     def index(self) -> Index | None:
         file = self.manifest.index
-        return file and Index(pa.py_buffer(self.files.open([Span(file)]).buffers[0].to_pybytes()))
+        return file and Index(self._copy_of(Span(file)))
 
     @cached_property
     def blocks(self) -> np.ndarray:
@@ -173,7 +173,6 @@ class Store:
             if shard.outline is None:
                 raise KeyError(key)
             span = Span(shard.outline)
-            # A copy in memory needs no watching, and leaves the cache free to evict the file.
             outline = self._outlines.get(number, lambda: Outline(self._copy_of(span), shard.rows))
             return outline.take(key, some).cast(type)
 
@@ -183,6 +182,7 @@ class Store:
             return None
 
     def _copy_of(self, span: Span) -> pa.Buffer:
+        """A copy in memory needs no watching, and leaves the cache free to evict the file."""
         (data,) = self.files.open([span]).buffers
         return pa.py_buffer(data.to_pybytes()) if self.is_streamed else data
 

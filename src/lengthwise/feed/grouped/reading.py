@@ -77,7 +77,6 @@ class Excerpt(NamedTuple):
 class Ready:
     """Rows that are at hand, and the order of their items."""
 
-    binding: Binding
     builder: BatchBuilder
     sizing: Sizing
     build: Build
@@ -104,9 +103,7 @@ class Reader:
     def _ready(self, binding: Binding, plan: Batches, place: int, numbers: Callable[..., np.ndarray]) -> Ready:
         binding.builder.widths = self._census.widths
         builder, sizing = binding.builder_at(self._epoch), self._sizing(binding)
-        return Ready(
-            binding, builder, sizing, builder.of_epoch(self._epoch, sizing, self._memory), plan, place, numbers
-        )
+        return Ready(builder, sizing, builder.of_epoch(self._epoch, sizing, self._memory), plan, place, numbers)
 
     def numbering(self, group: int, binding: Binding) -> Callable[[np.ndarray], np.ndarray]:
         """Rows keep their numbers in the dataset. Parts of rows are counted group after group."""
@@ -130,6 +127,14 @@ class Reader:
 
         ready.build, ready.reach = checked, reach
         return ready
+
+    def stretches(self, groups: Iterator[tuple[Run, Ready]], sizes: Iterable[int]) -> Iterator[tuple[Ready, int, int]]:
+        """So many items of a lane at a time, as a span of a plan. Those that lie in several groups are joined."""
+        for earlier, ready, start, stop in walk(groups, sizes, Ready.excerpt):
+            if earlier:
+                ready = self.joined([*earlier, ready.excerpt(start, stop)], ready.place + start)
+                start, stop = 0, len(ready.plan.items)
+            yield ready, start, stop
 
     def joined(self, excerpts: list[Excerpt], place: int) -> Ready:
         columns = {}

@@ -122,10 +122,7 @@ class GroupedBatches(Grouped, BatchSchedule):
             yield Pass(max(lanes.steps - start.step, 0), _make, groups.look_ahead(tasks))
 
     def _full_batches(self, reader: Reader, groups: Ahead[Ready], sizes: Iterator[int]) -> Iterator[Task]:
-        for earlier, ready, start, stop in walk(groups, sizes, Ready.excerpt):
-            if earlier:
-                ready = reader.joined([*earlier, ready.excerpt(start, stop)], ready.place + start)
-                start, stop = 0, len(ready.plan.items)
+        for ready, start, stop in reader.stretches(groups, sizes):
             yield ready, [start, stop, _width(ready.sizing, ready.plan.items[start:stop]), 0]
 
     def plan(self, epoch: int, ranks: int) -> Batches:

@@ -80,11 +80,8 @@ class GroupedSteps(Grouped, StepSchedule):
         others = [self._followed(reader, lanes, other, start) for other in range(ranks) if other != rank]
 
         def shares(groups: Ahead[Ready]) -> Iterator[Share]:
-            for earlier, ready, first, stop in walk(groups, lanes.sizes(rank, start.step), Ready.excerpt):
+            for ready, first, stop in reader.stretches(groups, lanes.sizes(rank, start.step)):
                 place = ready.place + first
-                if earlier:
-                    ready = reader.joined([*earlier, ready.excerpt(first, stop)], place)
-                    first, stop = 0, len(ready.plan.items)
                 yield _share(reader, ready, ready.plan.items[first:stop], place, rank, list(map(next, others)))
 
         with closing(Ahead(reader.open, self._runs_of(lanes, rank, start.step))) as groups:
