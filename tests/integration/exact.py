@@ -256,6 +256,20 @@ def trainer(folder):
     assert abs(ours.evaluate(ours.train_dataset)["eval_loss"] - ours.model(**whole).loss.item()) < 1e-5
 
 
+def on_a_stream(folder, **options):
+    stream = lw.load(folder / "store", cache_bytes=10**9)
+    given = {"train_dataset": stream, "layout": data_of("classifier")[1]}
+    return hf.Trainer(model_of("classifier"), arguments(folder, **options), **given)
+
+
+def streaming(folder):
+    whole = on_a_stream(folder, save_strategy="steps", save_steps=2)
+    whole.train()
+    resumed = on_a_stream(folder)
+    resumed.train(str(folder / "checkpoint-2"))
+    assert all(one.equal(other) for one, other in zip(whole.model.parameters(), resumed.model.parameters()))
+
+
 def assert_predicts_in_order(task, trainer):
     seen = []
     trainer.compute_metrics = lambda found: seen.append(found) or {"rows": len(found.label_ids)}

@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import need, streamed
+from helpers import linux_only, need, run_ranks, streamed
 
 import lengthwise as lw
 
@@ -108,6 +108,66 @@ class Stream(torch.utils.data.IterableDataset):
 def test_where_it_cannot_be_exact_it_says_so_and_trains_as_the_stock_one(tmp_path, options, reason):
     with pytest.warns(UserWarning, match=f"stock Trainer's batches.*{reason}"):
         pair(tmp_path, **options)
+
+
+def padded_rows(task, label_pad=-100, side="right"):
+    """As `padding="max_length"` gives them."""
+
+    def padded(name, values):
+        padding = [label_pad if name == "labels" else 0] * (128 - len(values))
+        return [*values, *padding] if side == "right" else [*padding, *values]
+
+    rows = exact.own_rows(task)[:24]
+    return [{name: padded(name, each) if np.ndim(each) else each for name, each in row.items()} for row in rows]
+
+
+@pytest.mark.filterwarnings("error:.*stock Trainer")
+@pytest.mark.parametrize("holder", [list, datasets.Dataset.from_list])
+@pytest.mark.parametrize("task", ["classifier", "causal", "t5", "own loss"])
+def test_rows_that_are_padded_already_train_without_their_padding(tmp_path, task, holder):
+    task, methods = ("classifier", loss_by(F.cross_entropy)) if task == "own loss" else (task, None)
+    places = []
+
+    def model():
+        made = exact.model_of(task)
+        made.register_forward_pre_hook(
+            lambda _, __, keys: places[-1].append(keys["input_ids"].numel()), with_kwargs=True
+        )
+        places.append([])
+        return made
+
+    collator = {"data_collator": transformers.default_data_collator}
+    pair(tmp_path, rows=holder(padded_rows(task)), methods=methods, given=collator, model=model)
+    assert sum(places[1]) < sum(places[0]) / 3
+
+
+def with_pooler(pool):
+    class Pooled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.embed, self.weights = torch.nn.Embedding(50, 3), torch.nn.Parameter(torch.rand(128))
+
+        def forward(self, input_ids, attention_mask, labels):
+            return {"loss": F.cross_entropy(pool(self.embed(input_ids), self.weights), labels)}
+
+    return Pooled
+
+
+@pytest.mark.parametrize(
+    ("task", "padding", "model", "reason"),
+    [
+        ("causal", {"label_pad": 0}, None, "none ends in padding"),
+        ("causal", {"side": "left"}, None, "none ends in padding"),
+        ("classifier", {}, with_pooler(lambda steps, _: steps.mean(dim=1)), "sees its padding"),
+        ("classifier", {}, with_pooler(lambda steps, weights: weights @ steps), "fails on a single row"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 8])
+def test_padding_that_counts_is_kept(tmp_path, task, padding, model, reason, size):
+    given = {"data_collator": transformers.default_data_collator}
+    with pytest.warns(UserWarning, match=reason):
+        pair(tmp_path, task, padded_rows(task, **padding), given=given, model=model, per_device_train_batch_size=size)
 
 
 def test_class_weights_are_found_where_one_class_is_rare(tmp_path):
@@ -286,3 +346,13 @@ def test_a_streamed_store_trains_and_predicts_as_a_local_one(tmp_path):
         trainer.train()
         found.append(trainer.predict(dataset).predictions)
     np.testing.assert_allclose(*found, atol=1e-5)
+
+
+@linux_only
+def test_a_stream_resumes_in_the_middle_of_an_epoch_only_on_as_many_ranks(tmp_path):
+    exact.data_of("classifier")[0].save(tmp_path / "store", shard_bytes=300)
+    done = run_ranks(2, exact.__file__, "streaming", tmp_path)
+    assert done.returncode == 0, done.stderr[-6000:]
+    with pytest.raises(ValueError, match="shared out for 2 process"):
+        exact.on_a_stream(tmp_path).train(str(tmp_path / "checkpoint-2"))
+    assert exact.on_a_stream(tmp_path).train(str(tmp_path / "checkpoint-4")).global_step == 8

@@ -39,12 +39,18 @@ def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
         lengths = list(np.array([[len(row[name]) for name in names] for row in rows], np.int32).T)
     else:
         lengths = [_list_lengths(dataset, name) for name in names]
-    if len(dataset) > 1 and all((each == each[0]).all() for each in lengths):
-        raise Unsuited(
-            f"its rows are all {lengths[0][0]} long, so there is no padding to save. If they are padded already, "
-            "tokenize with padding=False and let the collator pad"
-        )
     return Items(len(dataset), lengths[0], lengths[1] if len(lengths) > 1 else None)
+
+
+def are_equally_long(items: Items) -> bool:
+    return items.count > 1 and not any(np.ptp(each) for each in (items.lengths, items.second) if each is not None)
+
+
+def padded_already(items: Items) -> Unsuited:
+    return Unsuited(
+        f"its rows are all {np.max(items.lengths)} long, so there is no padding to save. If they are padded already, "
+        "tokenize with padding=False and let the collator pad"
+    )
 
 
 def _length(value: Foreign) -> int:

@@ -14,6 +14,7 @@ from lengthwise.data.vocab import IGNORE
 from lengthwise.hf.lengths import Unsuited
 from lengthwise.hf.patching import patched
 from lengthwise.hf.sources import Source
+from lengthwise.hf.trimming import trimmed
 
 Mean = Literal["labels", "next labels", "rows", "none"]  # With "none", the loss is a sum.
 _USUAL_HEADS = ("Classification", "ForConditionalGeneration", "ForMaskedLM", "ForMultipleChoice")
@@ -38,14 +39,14 @@ def own_count(trainer: Foreign, batch: Batch, count: int) -> torch.Tensor | None
     return torch.tensor(max(count, 1), device=trainer.args.device) if takes_count and "labels" in batch else None
 
 
-def _base(model: Foreign) -> Foreign:
+def base_model(model: Foreign) -> Foreign:
     """The model below `torch.compile` and PEFT."""
     model = getattr(model, "_orig_mod", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def usual_mean(model: Foreign) -> Mean:
-    model = _base(model)
+    model = base_model(model)
     is_causal = any(each.__name__ in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() for each in type(model).__mro__)
     is_causal |= type(model).__name__.endswith("ForConditionalGeneration")
     has_encoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
@@ -60,9 +61,12 @@ def check_rows_apart(model: Foreign) -> None:
         raise Unsuited("the model's load-balancing loss depends on which rows share a batch")
 
 
-def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
-    """That of the library's own losses is known. Any other is tried on a few rows, together and one at a time."""
-    model = _base(trainer.model)
+def mean_of(trainer: Foreign, source: Source, batch_size: int, trims: bool) -> Mean:
+    """That of the library's own losses is known. Any other is tried on a few rows, together and one at a time.
+
+    If training `trims` the padding that rows came with, the single rows lose theirs.
+    """
+    model = base_model(trainer.model)
     usual = usual_mean(model)
     is_stock = all(
         each.__module__.split(".")[0] in ("transformers", "trl") for each in (model.forward, trainer.compute_loss)
@@ -71,14 +75,18 @@ def mean_of(trainer: Foreign, source: Source, batch_size: int) -> Mean:
     count = min(_TRIED_ROWS, batch_size, len(source.dataset))
     if (
         (is_known and trainer.compute_loss_func is None and not source.pads_left)
-        or count < 2
+        or (count < 2 and not trims)
         or trainer.is_fsdp_enabled
     ):
         return usual
     with _trying(trainer) as weight:
         rows = _varied_rows(source, count)
         batches = [source.collate(some) for some in (rows, *([row] for row in rows))]
-        whole, *parts = (_loss_and_gradient(trainer, batch, usual, weight) for batch in batches)
+        whole = _loss_and_gradient(trainer, batches[0], usual, weight)
+        try:
+            parts = [_loss_and_gradient(trainer, trimmed(one) if trims else one, usual, weight) for one in batches[1:]]
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise Unsuited(f"the model or its loss fails on a single row without padding ({error})") from None
     is_coarse = trainer.args.fp16 or trainer.args.bf16 or (weight is not None and weight.element_size() < 4)
     errors = {}
     for mean in (usual, "rows", "next labels", "none"):

@@ -10,11 +10,12 @@ from lengthwise.batch.packed import Packed
 from lengthwise.feed.steps import Steps
 from lengthwise.hf import losses, sources
 from lengthwise.hf.evaluation import Evaluation
-from lengthwise.hf.lengths import Unsuited, items_of
+from lengthwise.hf.lengths import Unsuited, are_equally_long, items_of, padded_already
 from lengthwise.hf.packs import Isolation
 from lengthwise.hf.price import price_for
 from lengthwise.hf.sources import CollatorSource, LayoutRows, LayoutSource, Source
 from lengthwise.hf.training import Prepare, Training
+from lengthwise.hf.trimming import trimmed, trimmed_items
 
 _BATCHES_A_POOL = 256  # Evaluation sorts so many batches' rows at a time on each rank.
 
@@ -49,14 +50,20 @@ def training_for(trainer: Foreign, stock: Foreign) -> Training:
     batches = sources.plain_batches(stock)
     cutting = _cutting(trainer, stock, args.gradient_accumulation_steps)
     source: Source
+    trims = False
     if isinstance(stock.dataset, LayoutRows):
         source = _of_layout(stock.dataset, cutting, not is_sequential(args), batches.drop_last)
     else:
         count = len(batches.sampler)
         count -= count % stock.total_batch_size if batches.drop_last else 0
         items = items_of(stock.dataset, trainer.model, args.length_column_name)
+        if trims := are_equally_long(items):
+            if args.torch_compile or trainer.is_fsdp_enabled:  # One wants a fixed shape, and one cannot be tried.
+                raise padded_already(items)
+            items = trimmed_items(stock, items)
         source = CollatorSource(stock, batches.sampler, items, count, **cutting)
-    return Training(trainer, source, _mean(trainer, stock, source, cutting), _preparing(trainer, stock))
+    prepare: Prepare = (lambda model, batch: trimmed(batch)) if trims else _preparing(trainer, stock)
+    return Training(trainer, source, _mean(trainer, stock, source, cutting, trims), prepare)
 
 
 def evaluation_for(trainer: Foreign, stock: Foreign) -> Evaluation:
@@ -72,6 +79,8 @@ def evaluation_for(trainer: Foreign, stock: Foreign) -> Evaluation:
         source = _of_layout(stock.dataset, cutting, is_shuffled=False, drop_last=False)
     else:
         items = items_of(stock.dataset, trainer.model, args.length_column_name)
+        if are_equally_long(items):  # Without their padding, the results would have other shapes.
+            raise padded_already(items)
         source = CollatorSource(stock, None, items, items.count, **cutting)
     with torch.random.fork_rng(devices=[]):
         names = set(source.collate([0]))
@@ -110,10 +119,10 @@ def _of_layout(rows: LayoutRows, cutting: _Cutting, is_shuffled: bool, drop_last
     return LayoutSource(steps, rows)
 
 
-def _mean(trainer: Foreign, stock: Foreign, source: Source, cutting: _Cutting) -> losses.Mean:
+def _mean(trainer: Foreign, stock: Foreign, source: Source, cutting: _Cutting, trims: bool = False) -> losses.Mean:
     if is_packed(stock):
         return losses.usual_mean(trainer.model)
-    return losses.mean_of(trainer, source, cutting["batch_size"])
+    return losses.mean_of(trainer, source, cutting["batch_size"], trims)
 
 
 def _preparing(trainer: Foreign, stock: Foreign) -> Prepare:

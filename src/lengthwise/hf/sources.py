@@ -37,6 +37,7 @@ class Part(NamedTuple):
 class Source(Protocol):
     dataset: Foreign
     pads_left: bool
+    planned_ranks: int  # The number of ranks that a step's rows depend on, or else 1.
 
     def __len__(self) -> int:
         """The steps in an epoch."""
@@ -56,11 +57,11 @@ class LayoutRows(torch.utils.data.Dataset):
 
     def __init__(self, dataset: Dataset, layout: Layout, draw: Callable[[], Draw]) -> None:
         self.dataset, self.layout, self._draw = dataset, layout, draw
-        self._gather = layout.bind(dataset)
+        self.gather = layout.bind(dataset)
         self._drawn: Draw = 0, 0
 
     def __len__(self) -> int:
-        return self._gather.items.count
+        return self.gather.items.count
 
     def __getitem__(self, item: int) -> int:
         return item
@@ -68,15 +69,16 @@ class LayoutRows(torch.utils.data.Dataset):
     def collate(self, items: list[int]) -> Batch:
         if self._drawn != (draw := self._draw()):
             dataset, self._drawn = self.dataset.drawn(draw), draw
-            self._gather = self._gather if dataset is self._gather.dataset else self.layout.bind(dataset)
-        own_packs = np.arange(len(items) + 1) if self._gather.items.pack else None
-        return output_for("torch", None).receive(self._gather.filler(BatchShape())(np.array(items), own_packs))
+            self.gather = self.gather if dataset is self.gather.dataset else self.layout.bind(dataset)
+        own_packs = np.arange(len(items) + 1) if self.gather.items.pack else None
+        return output_for("torch", None).receive(self.gather.filler(BatchShape())(np.array(items), own_packs))
 
 
 class LayoutSource:
     def __init__(self, steps: Steps, rows: LayoutRows) -> None:
         self._steps, self.dataset, self.collate = steps, rows, rows.collate
         self.pads_left = getattr(rows.layout, "side", None) == "left"
+        self.planned_ranks = steps._planned_ranks()
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -118,6 +120,8 @@ def is_whole_dataset(sampler: BatchSampler) -> bool:
 
 class CollatorSource:
     """The rows that the stock loader would put in each step, cut anew. With no `sampler`, they come in order."""
+
+    planned_ranks = 1
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """The Trainer: it hands training and evaluation over to sorted steps, or says why it cannot."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,11 @@ import transformers
 from torch.utils.data import RandomSampler, SequentialSampler
 
 from lengthwise.base.aliases import Batch, Foreign
-from lengthwise.base.checks import optional
+from lengthwise.base.checks import brief, optional
 from lengthwise.batch.layout import Layout
+from lengthwise.batch.model_inputs import ModelInputs
 from lengthwise.data.dataset import Dataset
-from lengthwise.hf import planning
+from lengthwise.hf import fit, planning
 from lengthwise.hf.lengths import Unsuited
 from lengthwise.hf.patching import patched
 from lengthwise.hf.sources import LayoutRows
@@ -36,11 +38,20 @@ class Mixin(_SomeTrainer):
     `batch_price` is that of `Steps`; by default it follows the model and the device.
     """
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if transformers.Trainer in cls.__mro__[: cls.__mro__.index(Mixin)]:
+            raise TypeError(
+                f"Put Mixin first, as in `class {cls.__name__}(Mixin, ...)`. After a Trainer it does nothing."
+            )
+
     def __init__(
         self, *args: Any, layout: Layout | None = None, batch_price: float | None = None, **options: Any
     ) -> None:
         if isinstance(options.get("data_collator"), Layout):
             layout = options.pop("data_collator")
+        if layout is not None and not isinstance(layout, Layout):
+            raise TypeError(f"The layout must be one such as ModelInputs('text', labels='text'), not {brief(layout)}")
         self.layout, self.batch_price = layout, batch_price
         self._warnings_given: set[str] = set()
         # TRL takes only the datasets of its own library, which it would tokenize. It gets one token to look at.
@@ -101,19 +112,43 @@ class Mixin(_SomeTrainer):
         self, dataset: Foreign, description: str, batch_size: int, *args: Any, **options: Any
     ) -> Foreign:
         """A lengthwise dataset gets a stock loader too, which `train` and `evaluation_loop` replace where they can."""
+        is_training = options.get("is_training", False)
         if not isinstance(dataset, Dataset) or self.layout is None:
             if isinstance(dataset, Dataset) and "input_ids" not in dataset.columns and self.args.remove_unused_columns:
-                raise ValueError("A lengthwise dataset needs a layout, such as lw.ModelInputs('text', labels='text').")
+                raise ValueError(
+                    "A lengthwise dataset needs a layout, such as lw.ModelInputs('text', labels='text') or "
+                    "lw.AudioInputs(processor)."
+                )
+            if self.layout is not None and is_training:
+                raise ValueError("A layout needs a lengthwise dataset. `from_rows` and `from_arrow` make one.")
             return super()._get_dataloader(dataset, description, batch_size, *args, **options)
-        is_training = options.get("is_training", False)
+        layout = self.layout
+        if not is_training and isinstance(layout, ModelInputs) and layout.labels not in dataset.columns:
+            layout = replace(layout, labels=None)  # As in the stock Trainer, rows to predict need no labels.
 
         def draw() -> tuple[int, int]:
             return planning.seed_of(self.args), int(self.state.epoch or 0) if is_training else 0
 
-        rows = LayoutRows(dataset, self.layout, draw)
+        rows = LayoutRows(dataset, layout, draw)
+        fit.check_fit(self, rows.gather)
+        if is_training:
+            fit.check_targets(rows.gather)
         sampler = RandomSampler if is_training and not planning.is_sequential(self.args) else SequentialSampler
         with patched(self, data_collator=rows.collate), patched(self.args, **_IN_PROCESS):
             return super()._get_dataloader(rows, description, batch_size, sampler, is_training)
+
+    def _prepare_inputs(self, inputs: Batch) -> Batch:
+        """As `DataCollatorForSeq2Seq` does. A loss that takes the labels out, as label smoothing does, needs this."""
+        shifted = getattr(self.model, "prepare_decoder_input_ids_from_labels", None)
+        if self.layout is not None and shifted and "labels" in inputs and "decoder_input_ids" not in inputs:
+            inputs = {**inputs, "decoder_input_ids": shifted(labels=inputs["labels"])}
+        return super()._prepare_inputs(inputs)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        if self.layout is not None and self.processing_class is None and not _internal_call:
+            message = "This saves no tokenizer beside the model. To save one, give the Trainer processing_class."
+            warnings.warn(message, stacklevel=2)
+        super().save_model(output_dir, _internal_call)
 
     def _warn_of_stock_batches(self, work: str, stock: Foreign, reason: Unsuited) -> None:
         if planning.is_packed(stock):

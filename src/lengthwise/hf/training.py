@@ -80,9 +80,23 @@ class Training:
 
     def _parts(self, epoch: int, step: int) -> list[Part]:
         if self._next != (epoch, step):
+            self._note_ranks(is_resuming=step > 0)
             self._steps = self._source.steps(epoch, step)
         self._next = epoch, step + 1
         return list(next(self._steps))
+
+    def _note_ranks(self, is_resuming: bool) -> None:
+        """The Trainer resumes by counting steps, and those of a streamed store differ with the number of ranks."""
+        saved, ranks = self._trainer.state.stateful_callbacks, self._source.planned_ranks  # Checkpoints hold this.
+        before = saved.pop("lengthwise", {"ranks": 1})["ranks"]
+        if is_resuming and before != ranks:
+            raise ValueError(
+                f"This checkpoint is from the middle of an epoch whose rows were shared out for {before} process(es), "
+                f"and now they are for {ranks}, so some would be repeated and some left out. Resume a streamed store "
+                "on as many processes as before, or from the end of an epoch."
+            )
+        if ranks > 1:
+            saved["lengthwise"] = {"ranks": ranks}
 
     def _shares(self, parts: list[Part], counts: list[int]) -> list[float]:
         """The weight of each batch's loss. This also keeps the Trainer's tallies, which only see the tickets."""
