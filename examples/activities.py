@@ -11,6 +11,9 @@ from torch import nn
 
 import lengthwise as lw
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 epochs = int(sys.argv[2]) if sys.argv[2:] else 10
 traces = lw.read_traces(sys.argv[1], rate=20, group=0, label=1)  # There is one row for each subject.
 train, test = traces.select(slice(-1)), traces.select([-1])

@@ -12,6 +12,9 @@ from torch import nn
 
 import lengthwise as lw
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 CONTEXT = 8
 
 path, epochs = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 10

@@ -12,6 +12,9 @@ from torch import nn
 
 import lengthwise as lw
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 path, epochs = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 10
 names = lw.load(path) if path.is_dir() else lw.read_text(path)
 vocab = names.vocab("text")

@@ -11,6 +11,9 @@ import transformers
 import lengthwise as lw
 from lengthwise.hf import Trainer
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 path, steps = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 20
 

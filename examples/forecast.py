@@ -10,6 +10,9 @@ import torch.nn.functional as F
 
 import lengthwise as lw
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 PAST, FUTURE = 96, 24
 epochs = int(sys.argv[2]) if sys.argv[2:] else 5
 train, test = lw.read_traces(sys.argv[1]).split_time(0.8, context=PAST)

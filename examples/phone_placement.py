@@ -12,6 +12,9 @@ from torch import nn
 
 import lengthwise as lw
 
+if not sys.argv[1:]:
+    sys.exit(__doc__)
+
 epochs = int(sys.argv[2]) if sys.argv[2:] else 8
 channels = [f"{sensor}.{axis}" for sensor in ("accelerometer", "gyroscope") for axis in "xyz"]
 traces = lw.read_traces(f"{sys.argv[1]}/**/p*_*", rate=50, pattern="{label}/{subject}.*", channels=channels)

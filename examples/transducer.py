@@ -1,6 +1,6 @@
 """Train a small RNN transducer to spell spoken digits: python transducer.py RECORDINGS [EPOCHS]
 
-RECORDINGS holds the Free Spoken Digit Dataset, whose files are named like 7_jackson_32.wav.
+RECORDINGS holds the Free Spoken Digit Dataset, whose files are named like 7_jackson_32.wav. This needs torchaudio.
 """
 
 import sys
@@ -12,6 +12,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torchaudio.functional import rnnt_loss
 
 import lengthwise as lw
+
+if not sys.argv[1:]:
+    sys.exit(__doc__)
 
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 MELS, WIDTH, BLANK = 40, 128, 0

@@ -1,6 +1,6 @@
 """Feed our parsers damaged copies of good files: python tests/fuzz.py SECONDS [KIND ...]
 
-A reader may give rows, or raise ValueError or OSError. Any other end is a fault, and its input is kept in `fuzz-found`.
+A reader may give rows, or raise an error of ours. Any other end is a fault, and its input is kept in `fuzz-found`.
 With NUMBA_BOUNDSCHECK=1 and LENGTHWISE_FENCE=1, a kernel that strays is one too. This is not a part of the tests.
 """
 
@@ -10,20 +10,24 @@ import json
 import os
 import random
 import re
+import shutil
 import struct
 import sys
 import tempfile
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
+from unittest import mock
 
 import numba
 import numpy as np
 from speech.sounds import chirp, encoded, tar
 
 import lengthwise as lw
+from lengthwise.data.store import reader
 from lengthwise.formats.tfrecord import framing
 
 FOUND = Path("fuzz-found")
@@ -123,25 +127,122 @@ def cases(folder):
     }
 
 
+def corpora(folder):
+    """Speech corpora of several files, of which one is damaged."""
+
+    def among(corpus, files, name, opened=""):
+        for other, text in files.items():
+            (folder / corpus / other).parent.mkdir(parents=True, exist_ok=True)
+            (folder / corpus / other).write_text(text)
+        return f"{corpus}/{name}", [files[name].encode()], lambda _: lw.read_audio(folder / corpus / opened), bytes
+
+    kaldi = {"wav.scp": "a ../a.wav\n", "segments": "u a 0.1 0.5\nv a 0.5 -1 0\n", "text": "u hi\nv ho hum\n"}
+    fairseq = {"a.tsv": "..\na.wav\t16000\n", "a.wrd": "hi\n"}
+    entry = {"wav": {"file": "{root}/../a.wav", "start": 10, "stop": 900}, "words": "hi there", "duration": 0.1}
+    libri = {"1/2/1-2.trans.txt": "1-2-0 HI THERE\n"}
+    (folder / "libri/1/2").mkdir(parents=True)
+    (folder / "libri/1/2/1-2-0.flac").write_bytes(encoded(chirp(0.01), "flac"))
+    return {f"kaldi-{name}": among(name, kaldi, name) for name in kaldi} | {
+        "fairseq": among("fairseq", fairseq, "a.tsv", "a.tsv"),
+        "speechbrain": among("speechbrain", {"a.json": json.dumps({"u": entry, "v": entry})}, "a.json", "a.json"),
+        "librispeech": among("libri", libri, *libri),
+    }
+
+
+def chats(folder):
+    """It needs the `transformers` extra."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    call = {"type": "function", "function": {"name": "f", "arguments": {"a": 1}}}
+    asked = {"role": "user", "content": [{"type": "text", "text": "hi"}]}
+    answer = {"role": "assistant", "content": "ho", "weight": 1}
+    records = [
+        {"messages": [asked, {"role": "assistant", "tool_calls": [call]}, asked, answer], "tools": [call]},
+        {"conversations": [{"from": "human", "value": "a"}, {"from": "function_call", "value": "{}"}], "tools": "[]"},
+        {"instruction": "a", "input": "b", "output": "c", "history": [["d", "e"]], "system": "f"},
+        {"chosen": [asked, answer], "rejected": [asked, answer | {"content": "no"}]},
+    ]
+    seeds = [json.dumps(each).encode() for each in records]
+    return {"chat": ("chat.jsonl", seeds, lambda path: lw.read_chat(path, tokenizer), bytes)}
+
+
+def saved(folder):
+    """What lengthwise wrote itself. A store that is read at all must give the batches that it gave before."""
+    rows = [{"x": np.arange(1 + n % 40), "label": n % 3, "name": str(n)} for n in range(300)]
+    dataset = lw.from_rows(rows)
+    os.environ["LENGTHWISE_CACHE"] = str(folder / "cache")
+
+    def batches(dataset):
+        loader = lw.Loader(dataset, lw.Padded("x"), max_tokens=999, keep="name")
+        return [dataset.lengths().tolist(), *(batch["x"].tolist() for batch in loader)]
+
+    def of_store(kind, pattern, **options):
+        dataset.save(folder / kind, shard_bytes=20_000)
+        path, expected = min((folder / kind).glob(pattern)), batches(lw.load(folder / kind, **options))
+
+        def read(_):
+            shutil.rmtree(folder / "cache", ignore_errors=True)
+            assert batches(lw.load(folder / kind, **options)) == expected
+            return []
+
+        return path, [path.read_bytes()], read, bytes
+
+    def unchecked(path):
+        """As a large local store is opened: its values may be wrong, but no kernel may stray."""
+        with mock.patch.object(reader, "_SUMMED_ON_OPEN", 0), suppress(UnicodeDecodeError):
+            batches(lw.load(path.parent))
+        return []
+
+    def resumed(path):
+        loader = lw.Loader(dataset, lw.Padded("x"), max_tokens=999)
+        loader.load_state_dict(json.loads(path.read_text("latin-1")))
+        return loader
+
+    loader = lw.Loader(dataset, lw.Padded("x"), max_tokens=999)
+    next(iter(loader))
+    lw.Vocab.build("char", "abé").save(folder / "vocab.json")
+    shard, seeds, _, _ = of_store("large", "*.arrow")
+    vocab = (folder / "vocab.json").read_bytes()
+    streamed = {name: of_store(name, f"*.{name}", cache_bytes=10**8) for name in ("arrow", "outline", "index")}
+    return streamed | {
+        "store": of_store("store", "manifest.json"),
+        "large": (shard, seeds, unchecked, lambda data: data.ljust(len(seeds[0]), b"\0")[: len(seeds[0])]),
+        "vocab": ("vocab.json", [vocab], lambda path: lw.from_rows([{"a": "ab"}], text="a", vocab=path), bytes),
+        "state": ("state.json", [json.dumps(loader.state_dict()).encode()], resumed, bytes),
+    }
+
+
+def is_refusal(error):
+    """Whether we raised it on purpose. A ValueError of NumPy's or Python's own names no file and no way out."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_ours = "lengthwise" in last.filename and last.line.startswith("raise")
+    return isinstance(error, OSError | json.JSONDecodeError) or (isinstance(error, ValueError) and is_ours)
+
+
 def fuzz(kind, case, folder, seconds):
     name, seeds, read, finish = case
     rng, ends, path, deadline = random.Random(), Counter(), folder / name, monotonic() + seconds
     path.parent.mkdir(exist_ok=True)
     while monotonic() < deadline:
         data = finish(changed(rng.choice(seeds), rng))
+        path.unlink(missing_ok=True)  # A store's old file may still be mapped.
         path.write_bytes(data)
         faulthandler.dump_traceback_later(SLOW_SECONDS * (1 if ends.total() > 50 else 5), exit=True)
         try:
             list(read(path))
             ends["read"] += 1
-        except (ValueError, OSError):
-            ends["refused"] += 1
         except Exception as error:
-            frames = [each for each in traceback.extract_tb(error.__traceback__) if "lengthwise" in each.filename]
+            if is_refusal(error):
+                ends["refused"] += 1
+                continue
+            frames = traceback.extract_tb(error.__traceback__)
+            frames = [each for each in frames if "lengthwise" in each.filename] or frames
             fault = f"{type(error).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}"
             ends[fault] += 1
             if ends[fault] == 1:
                 (FOUND / f"{kind} {fault}").write_bytes(data)
+                (FOUND / f"{kind} {fault}.log").write_text(traceback.format_exc(), errors="replace")
     faulthandler.cancel_dump_traceback_later()
     print(kind, dict(ends), flush=True)
 
@@ -155,6 +256,6 @@ if __name__ == "__main__":
         fence.put_up()
     FOUND.mkdir(exist_ok=True)
     work = Path(tempfile.mkdtemp(dir=FOUND)).absolute()  # After a crash, its last input is still there.
-    known = cases(work)
+    known = cases(work) | corpora(work) | chats(work) | saved(work)
     for kind in sys.argv[2:] or known:
         fuzz(kind, known[kind], work, float(sys.argv[1]))

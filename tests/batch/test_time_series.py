@@ -144,3 +144,31 @@ def test_tagged_words_become_sentences():
     assert lw.from_rows(rows).group_by("sentence")[0]["word"] == ["Ann", "runs"]
     with pytest.raises(ValueError, match="'sentence', row 3: the value is missing"):
         lw.from_rows([*rows, rows[0] | {"sentence": None}]).group_by("sentence")
+
+
+def test_saved_statistics_scale_new_data_and_are_undone(write, tmp_path):
+    path = write("a.csv", "y,x\n" + "".join(f"{n * 7.5 % 11},{100 + n / 4}\n" for n in range(40)))
+    train = lw.read_traces(path, time=False)
+    lw.Normalize(train, "signal").save(tmp_path / "statistics.json")
+    normalize = lw.Normalize.load(tmp_path / "statistics.json")
+    scaled = np.array(first_batch(train, lw.Forecast("signal", 30, 10), transform=normalize)["future"][0])
+    signal = train[0]["signal"]
+    np.testing.assert_allclose(scaled, (signal[30:] - signal.mean(0)) / signal.std(0), atol=1e-4)
+    np.testing.assert_allclose(normalize.undo(scaled), signal[30:], atol=1e-4)
+    swapped = lw.read_traces(path, time=False, channels=["y", "x"])
+    for other in swapped, lw.read_traces(swapped[0]["signal"], time=False):
+        with pytest.raises(ValueError, match="those of the channels 'x', 'y'"):
+            first_batch(other, lw.Forecast("signal", 30, 10), transform=normalize)
+    with pytest.raises(ValueError, match="not a file that"):
+        lw.Normalize.load(path)
+
+
+def test_slips_with_a_forecasts_columns_are_named(write):
+    path = write("a.csv", "x,y\n" + "".join(f"{n * 7.5 % 11},{n % 2}.5\n" for n in range(40)))
+    with pytest.raises(ValueError, match="keep it as a channel"):
+        lw.read_traces(path, label="y", on_error="skip")
+    assert lw.read_traces(path, label="y", vocab=["0.5", "1.5"])[0]["label"][:2].tolist() == [0, 1]
+    with pytest.raises(ValueError, match="none of the channels 'z'"):
+        lw.read_traces(path, channels=["z"])
+    with pytest.raises(ValueError, match="leave `label` out"):
+        first_batch(lw.read_traces(path, label=False), lw.Windows("signal", 4, label="majority"))

@@ -50,6 +50,7 @@ def test_audio_and_traces(write, tmp_path):
         "export", tmp_path / "t", tmp_path / "w", "--window", 2, "--one-hot", "label"
     )
     assert [row["signal"].ravel().tolist() for row in lw.read_tfrecord(tmp_path / "w")] == [[1, 1.5], [2, 2.5]]
+    assert "writes TFRecord" in command("export", tmp_path / "t", tmp_path / "w.jsonl").stderr
 
 
 @pytest.mark.parametrize(

@@ -273,3 +273,10 @@ def test_a_bad_byte_names_its_line_in_any_block(write, encoding, line, end):
     path = write("a.txt", end.join([b"ab"] * (line - 1) + [b"a\x81"] + [b"ab"] * 9) + end)
     with pytest.raises(ValueError, match=f"line {line}: this is not"):
         list(line_blocks(path, encoding, 16))
+
+
+@pytest.mark.parametrize("damage", [{"unk_id": []}, {"eos_id": 9}, {"tokens": ["<pad>", "<bos>", "<eos>", {}]}])
+def test_a_damaged_vocabulary_is_named(write, damage):
+    path = write("vocab.json", json.dumps(lw.Vocab.build("char", "ab").to_json() | damage))
+    with pytest.raises(ValueError, match="vocab.json is not a vocabulary"):
+        lw.Vocab.load(path)

@@ -1,5 +1,7 @@
 """`ModelInputs` against each model's own tokenizer and collator."""
 
+import pickle
+
 import numpy as np
 import pytest
 from helpers import first_batch, need, plain
@@ -113,8 +115,32 @@ def test_a_tokenizer_that_truncates_on_the_left(pretrained, tmp_path, pair):
     dataset = lw.from_rows(ROWS, text=["text", "other"], tokenizer=tokenizer, out=tmp_path / "store")
     expected = dict(tokenizer(TEXTS, pair, padding=True, **cut(9)))
     assert first_batch(dataset, lw.ModelInputs(pair=pair and "other", truncate=9)) == expected
-    done = lw.from_rows(map(tokenizer, TEXTS), tokenizer=tokenizer)
+    done = pickle.loads(pickle.dumps(lw.from_rows(map(tokenizer, TEXTS), tokenizer=tokenizer)))
     assert pair or first_batch(done, lw.ModelInputs("input_ids", truncate=9)) == expected
+
+
+@pytest.mark.parametrize("kind", ["NllbTokenizer", "MBartTokenizer", "MBart50Tokenizer"])
+def test_labels_get_the_code_of_their_own_language(kind, tmp_path):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *sorted(set(SENTENCE) - {" "})]
+    is_nllb = kind == "NllbTokenizer"
+    vocab = {piece: id for id, piece in enumerate(pieces)} if is_nllb else [(piece, -1.0) for piece in pieces]
+    english, german, french = ["eng_Latn", "deu_Latn", "fra_Latn"] if is_nllb else ["en_XX", "de_DE", "fr_XX"]
+    tokenizer = getattr(transformers, kind)(vocab=vocab, src_lang=english, tgt_lang=german)
+    features = [dict(tokenizer(row["text"], text_target=row["other"], **cut(30))) for row in ROWS]
+    expected = plain(transformers.DataCollatorForSeq2Seq(tokenizer)(features))
+    assert set(tokenizer("")["input_ids"]) != set(tokenizer(text_target="")["input_ids"])
+
+    def read(given, **options):
+        return lw.from_rows(ROWS, text=["text", "other"], tokenizer=given, **options)
+
+    layout, dataset = lw.ModelInputs(labels="other", truncate=30), read(tokenizer, out=tmp_path / "store")
+    assert first_batch(dataset, layout) == first_batch(pickle.loads(pickle.dumps(read(tokenizer))), layout) == expected
+    tokenizer.save_pretrained(tmp_path / "files")
+    with pytest.raises(ValueError, match="tgt_lang"):
+        first_batch(read(tmp_path / "files"), layout)
+    tokenizer.src_lang = french
+    with pytest.raises(ValueError, match="another tokenizer"):
+        lw.concat(dataset, read(tokenizer))
 
 
 def test_a_model_without_token_types_gets_none(pretrained):

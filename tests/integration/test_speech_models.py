@@ -180,3 +180,25 @@ def test_transcripts_of_a_streamed_store_go_through_the_processors_tokenizer():
         labels = loader.unshuffle([batch["labels"] for batch in loader])
         found.append(([each[each != -100].tolist() for each in labels], round(loader.targets_per_batch * len(loader))))
     assert found[0] == found[1]
+
+
+def test_transcripts_in_a_case_that_the_tokenizer_lacks_are_refused(write, pretrained):
+    pretrained(WHISPER)
+    path = write("a.flac", encoded(chirp(1)))
+    with pytest.raises(ValueError, match="upper"):
+        lw.read_audio(path, text=lambda _: "a small cat", tokenizer=WAV2VEC2)
+    with pytest.raises(ValueError, match="upper"):
+        lw.Loader(lw.read_audio(path, text=lambda _: "a small cat"), lw.AudioInputs(WAV2VEC2), batch_size=1)
+
+
+def test_effects_transforms_and_budgets_that_are_mixed_up_are_named(write, pretrained):
+    speech = lw.read_audio([write(f"{n}.flac", encoded(chirp(n))) for n in (1, 29)])
+    whisper = lw.AudioInputs(pretrained(WHISPER))
+    for slip, message in [
+        (lambda: speech.apply("audio", lw.LogMel(), lw.SpecAugment())[0], "as `transform`"),
+        (lambda: lw.Loader(speech, batch_size=1, transform=lw.LogMel()), "dataset.apply"),
+        (lambda: lw.Loader(speech, whisper, max_seconds=20), "Every item takes 30 s"),
+        (lambda: lw.Loader(speech.apply("audio", lw.Speed(0.9, 1)), whisper, batch_size=1), "slowest `Speed`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            slip()

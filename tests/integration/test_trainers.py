@@ -116,3 +116,12 @@ def test_a_sequential_loader_gives_lightning_the_same_rows_in_each_pass(tmp_path
     loaders = [lw.Loader(ranks.DATASET, max_tokens=300, order="sequential", output="torch") for _ in range(2)]
     ranks.lightning_trainer(tmp_path, max_epochs=3, num_sanity_val_steps=0, **{option: 2}).fit(model, *loaders)
     assert validated == 3 * validated[:2] and (option != "overfit_batches" or trained == validated)
+
+
+def test_lightning_moves_the_batches_of_a_step():
+    move = need("lightning.fabric.utilities").move_data_to_device
+    rows = lw.from_rows([{"x": [5] * length, "name": "a"} for length in (1, 90)])
+    step = next(iter(lw.Steps(rows, lw.Padded("x"), size=2, keep="name", output="torch")))
+    moved = move(step, torch.device("meta"))
+    assert [(batch["x"].device.type, batch["name"]) for batch in moved] == [("meta", ["a"])] * 2
+    assert moved.target_shares == step.target_shares

@@ -20,6 +20,7 @@ from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.effects import Applied, Draws, Effect
 from lengthwise.data.field import Field
+from lengthwise.data.subwords import check_mostly_known
 from lengthwise.data.vocab import IGNORE
 from lengthwise.plan.spec import Items
 from lengthwise.signal.logmel import LogMel
@@ -33,7 +34,7 @@ class AudioInputs(Layout):
 
     `processor` is one of transformers, a feature extractor, or a model's name. `labels` are the ids of the column
     `text`, if there is one; with None there are none. It may also name a column of classes. Whisper's lack their first
-    token, which the model puts back, and a row over its 30 seconds is an error.
+    token, which the model puts back, and a row over its 30 seconds is an error. Budgets count each as 30 seconds.
     """
 
     def __init__(self, processor: PathLike | Foreign, audio: str = "audio", text: str | None = "text") -> None:
@@ -110,7 +111,9 @@ class AudioInputs(Layout):
                 ids = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
                 flat = np.array([id for row in ids for id in row], np.int32)
                 chunks.append(arrays.sequences(flat, arrays.starts_of(list(map(len, ids)))))
-            self._tokenized = column, ArrowColumn(pa.chunked_array(chunks), Field("tokens", bare=True))
+            tokenized = ArrowColumn(pa.chunked_array(chunks), Field("tokens", bare=True))
+            check_mostly_known(tokenized.samples(), self.tokenizer.unk_token_id)
+            self._tokenized = column, tokenized
         return self._tokenized[1]
 
 
@@ -152,10 +155,11 @@ class _WhisperInputs(Gather):
         longest = samples.drawn("longest").lengths
         if (longest > extractor.n_samples).any():
             seconds = longest / extractor.sampling_rate
+            effects = " at its slowest `Speed`" if samples.period > 1 else ""
             raise ValueError(
-                f"Row {longest.argmax()} lasts up to {seconds.max():g} s, and Whisper takes {extractor.chunk_length}; "
-                f"{(longest > extractor.n_samples).sum()} row(s) are too long. Leave them out with `max_seconds` in "
-                "`read_audio`, or with `select`."
+                f"Row {longest.argmax()} lasts up to {seconds.max():g} s{effects}, and Whisper takes "
+                f"{extractor.chunk_length}; {(longest > extractor.n_samples).sum()} row(s) are too long. Leave them "
+                "out with `select`, or with a lower `max_seconds` in `read_audio`."
             )
         sizes = {"n_fft": extractor.n_fft, "hop_length": extractor.hop_length, "f_max": 8000}
         features = LogMel("whisper", extractor.feature_size, extractor.sampling_rate, **sizes)

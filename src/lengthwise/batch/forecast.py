@@ -44,7 +44,8 @@ class Forecast(Layout):
         lengths = column.lengths.astype(np.int64) - first
         counts = np.maximum((lengths - size) // self.step + 1, 0)
         if not self.drop_short:
-            refuse_short(dataset, lengths, size, "drop_short=True to leave them out")
+            way_out = "drop_short=True to leave them out. Where there is no future yet, use Windows(column, past)"
+            refuse_short(dataset, lengths, size, way_out)
         gather = Gather(dataset, [past, future], targets=future, parts=EvenParts(counts, self.step, first=first))
         gather.floats = floats
         gather.takes_filler = False

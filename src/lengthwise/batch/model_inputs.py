@@ -16,7 +16,7 @@ from lengthwise.data.arrays import INT64
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.field import Field
-from lengthwise.data.vocab import IGNORE
+from lengthwise.data.vocab import IGNORE, Vocab
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ModelInputs(Layout):
     `labels` names a column of classes or scores, of tags, or of another text to generate. If it names `text` itself,
     they are a causal model's, and only the positions that the column marks are targets. `truncate` is the most tokens
     that a text may have, special ones included; `report()` counts what it cuts. `side="left"` pads for generation.
-    `token_types` says whether the model takes `token_type_ids`, if the tokenizer's files do not.
+    Batches have `token_type_ids` if the tokenizer gives them; `token_types=True` or `False` overrules that.
     """
 
     text: str = "text"
@@ -103,6 +103,8 @@ class _Inputs(Gather):
     def __init__(self, layout: ModelInputs, dataset: Dataset) -> None:
         self._layout, self.dataset = layout, dataset
         self._is_causal = False
+        if layout.pair is not None and not dataset.column(layout.pair).is_sequence:
+            raise ValueError(f"`pair` names a second text, and {layout.pair!r} is none. Is it labels={layout.pair!r}?")
         tokens = token_column(dataset, layout.text)
         self._text = _Text.of(tokens, layout.truncate)
         self._cut = self._text.cut_tokens
@@ -189,7 +191,7 @@ class _Inputs(Gather):
                 f"{name!r} is neither a text nor one tag for each token of {self._layout.text!r}. For tags, read the "
                 f"words as a list, with label={name!r}. For several classes a row, make them floats of 0 and 1."
             )
-        column = column.with_field(replace(field, vocab=field.vocab or vocab))
+        column = column.with_field(replace(field, vocab=_for_targets(field, vocab)))
         other = _Text.of(column, self._layout.truncate)
         self._cut = self._cut + other.cut_tokens
         return other.truncated(self._key("labels", column, before=other.before, after=other.after, pad=IGNORE))
@@ -205,6 +207,21 @@ class _Inputs(Gather):
         key = replace(key, side="right")
         rows = np.arange(len(self.dataset))
         return targets.count(key, rows, np.ones_like(rows), np.maximum(key.row_lengths - 1, 0))
+
+
+def _for_targets(field: Field, text_vocab: Vocab | None) -> Vocab | None:
+    """The vocabulary of a text to generate. A translation model's has the code of another language."""
+    vocab = field.vocab or text_vocab
+    if vocab is None or vocab.target_ends is None:
+        return vocab
+    if vocab.target_ends:
+        return replace(vocab, saved_ends=(vocab.target_ends[0], vocab.target_ends[1]))
+    if field.bare:
+        raise ValueError(
+            "This tokenizer marks each text with its language, and that of the labels is not known. Read the texts "
+            "with tokenizer=AutoTokenizer.from_pretrained(name, src_lang=..., tgt_lang=...)."
+        )
+    return vocab
 
 
 def _one_for_each_row(name: str, column: Column) -> Key:

@@ -19,7 +19,8 @@ def source_of(dataset: Dataset, targets: str | None) -> str:
     """The column of classes: the one that is named as the targets, or the only one of tags, or `label`."""
     tags = [name for name in dataset.columns if dataset.field(name).kind == "tags"]
     if targets is None and len(tags) != 1 and "label" not in dataset.columns:
-        raise ValueError(f"`label` needs a column of classes. Name one of {listed(dataset.columns)} in `targets`.")
+        way_out = f"Name one of {listed(tags)} in `targets`" if tags else "Name one in `targets`, or leave `label` out"
+        raise ValueError(f"`label` needs a column of classes, and there are {listed(dataset.columns)}. {way_out}.")
     return targets or (tags[0] if len(tags) == 1 else "label")
 
 

@@ -53,7 +53,11 @@ def plan(
     max_shapes: Annotated[int | None, Option(help="At most so many batch shapes.")] = None,
     plot: Annotated[Path | None, Option(help="Draw a picture into this file (.png, .svg or .pdf).")] = None,
 ) -> None:
-    """Compare orders and budgets, from the lengths alone."""
+    """Compare orders and budgets, from the lengths alone.
+
+    "fill" is the share of the budget that real tokens take. "mates again" is the share of the pairs of rows in a batch
+    that meet again in the next epoch. "rank balance" is the mean rank's work over that of the busiest.
+    """
     from lengthwise.cli import compare
     from lengthwise.data.dataset import load
 
@@ -88,6 +92,10 @@ def export(
 
     if window is None and (step or pad_last or drop_short):
         raise ValueError("--step, --pad-last and --drop-short need --window.")
+    if out.suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".arrow"):
+        raise ValueError(
+            f"This writes TFRecord, not {out.suffix}. For other formats, start from `load(...).to_arrow()`."
+        )
     dataset, windows = load(store), None
     if window is not None:
         names = column or dataset.columns

@@ -70,7 +70,10 @@ class Dataset(Rows):
         try:
             row = operator.index(row)
         except TypeError:
-            raise TypeError(f"A row is chosen by its number, not by {brief(row)}. For several, use `select`.") from None
+            way_out = (
+                f"For a column, use to_arrow()[{brief(row)}]" if isinstance(row, str) else "For several, use `select`"
+            )
+            raise TypeError(f"A row is chosen by its number, not by {brief(row)}. {way_out}.") from None
         if not -self._count <= row < self._count:
             raise IndexError(f"There is no row {row} in {self._count} rows.")
         row %= self._count
@@ -199,7 +202,7 @@ class Dataset(Rows):
         """Random views with these fractions of the rows, and one more with the rest, if there is any.
 
         Rows that are equal in `group` stay on one side. Each class of `stratify` is split in the same
-        proportions. Both take a column name, several names, or one value per row.
+        proportions. Both take a column name, one value per row, or several names, in all of which rows must agree.
         """
         groups = None if group is None else self.codes(group)
         strata = None if stratify is None else self.codes(stratify)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import optional
 
@@ -17,6 +19,16 @@ class PairForm(NamedTuple):
     between: list[int]
     after: list[int]
     types: list[list[int]]
+
+
+def check_mostly_known(rows: Iterable[np.ndarray], unknown_id: int | None) -> None:
+    """wav2vec2's tokenizers know the letters of one case, and make the unknown token of all others without a word."""
+    ids = np.concatenate([np.empty(0, np.int64), *rows])
+    if unknown_id is not None and 2 * (unknown := np.count_nonzero(ids == unknown_id)) > len(ids):
+        raise ValueError(
+            f"{unknown / len(ids):.0%} of the tokens of these transcripts are unknown to the tokenizer. If it knows "
+            "only capitals, give `read_audio` text=lambda fields: fields['text'].upper()."
+        )
 
 
 class Subwords:

@@ -24,7 +24,7 @@ Token = str | int
 VocabKind = Literal["char", "byte", "token", "huggingface", "sentencepiece", "label"]
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 _RULES = ("kind", "normalize", "pad_id", "bos_id", "eos_id", "unk_id")
-_LATER = ("token_types", "truncates_left")  # Version 1 of the format has neither.
+_LATER = ("token_types", "truncates_left", "target_ends")  # Version 1 of the format has none of these.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +50,8 @@ class Vocab:
     split: Callable[[str], Sequence[str]] | None = None  # A user's function is code, so it is never stored.
     token_types: bool | None = None  # Whether the model takes `token_type_ids`, if its files or its tokenizer say.
     truncates_left: bool = False  # Its tokenizer keeps the end of a text that is too long.
+    # Where those are language codes, the special ids before and after a target text. It is empty if they are unknown.
+    target_ends: list[list[int]] | None = None
 
     def __post_init__(self) -> None:
         one_of("A vocabulary's kind", self.kind, get_args(VocabKind))
@@ -140,7 +142,8 @@ class Vocab:
         return f"Vocab({self.kind}, {len(self):,} ids)"
 
     def _rules(self) -> tuple[object, ...]:
-        return len(self), *(getattr(self, name) for name in _RULES)
+        languages = None if self.target_ends is None else json.dumps([self.ends, self.target_ends])
+        return len(self), languages, *(getattr(self, name) for name in _RULES)
 
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, Vocab):
@@ -151,9 +154,7 @@ class Vocab:
         return hash(self._rules())
 
     def __getstate__(self) -> dict[str, object]:
-        return {
-            name: getattr(self, name) for name in (*_RULES, "entries", "tokenizer_json", "saved_ends", "token_types")
-        }
+        return {name: getattr(self, name) for name in (*_RULES, *_LATER, "entries", "tokenizer_json", "saved_ends")}
 
     def encode(self, text: Any) -> Any:
         """The int64 ids of a text (or of a list of tokens), with no BOS or EOS. For a label, its id."""
@@ -243,6 +244,12 @@ class Vocab:
     def load(cls, path: PathLike) -> "Vocab":
         """Read a file that `save` wrote."""
         try:
-            return cls.from_json(json.loads(Path(path).read_bytes()))
+            vocab = cls.from_json(json.loads(Path(path).read_bytes()))
+            special = (vocab.pad_id, vocab.bos_id, vocab.eos_id, vocab.unk_id)
+            if not all(id is None or (type(id) is int and 0 <= id < len(vocab)) for id in special):
+                raise ValueError(f"its special ids are {special}, and it has {len(vocab)} tokens")
+            if not set(map(type, vocab.tokens)) <= {str, int, float, bool}:
+                raise ValueError("its tokens are not all texts or numbers")
+            return vocab
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a vocabulary that `Vocab.save` wrote: {error}") from None

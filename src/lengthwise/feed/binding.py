@@ -109,6 +109,8 @@ class Binding:
         if not 0 < seconds < 1e12:
             raise ValueError(f"max_seconds must be above 0, got {seconds!r}")
         steps, lengths = math.floor(seconds * rate + 1e-6), np.atleast_1d(items.lengths)
+        if lengths.min(initial=steps + 1) > steps and len(lengths) > 1 and not np.ptp(lengths):
+            raise ValueError(f"Every item takes {lengths[0] / rate:g} s in this layout, so raise max_seconds to that.")
         if lengths.max(initial=0) > steps and self._job.weights is None:
             raise ValueError(
                 f"Row {lengths.argmax()} lasts up to {lengths.max() / rate:g} s, which is over max_seconds="

@@ -12,6 +12,7 @@ from lengthwise.base.checks import as_list, brief
 from lengthwise.base.shuffle import key_of
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import BatchShape
+from lengthwise.data.effects import Effect
 from lengthwise.data.field import Field
 from lengthwise.plan.spec import Sizing
 
@@ -40,6 +41,9 @@ class BatchBuilder:
         self.gather, self._longest = gather, longest
         self._seed, self._may_sort = seed, may_sort
         given = [transform] if callable(transform) else as_list(transform)
+        if effects := [each for each in given if isinstance(each, Effect)]:
+            name = type(effects[0]).__name__
+            raise ValueError(f"{name} is an effect on rows, and no transform. Use dataset.apply(column, {name}(...)).")
         if not all(map(callable, given)):
             raise ValueError(f"transform must be one or more functions f(batch, rng), got {brief(transform)}")
         fields = {key.name: key.column.field for key in gather.keys + gather.kept}

@@ -54,6 +54,16 @@ class Step:
     def __repr__(self) -> str:
         return f"Step({self.rows:,} rows, {len(self)} batches on this rank)"
 
+    def to(self, device: Foreign, non_blocking: bool = False) -> "Step":
+        """The same step, with PyTorch's tensors moved as each batch is made. Lightning calls this."""
+
+        def moved(number: int) -> Batch:
+            batch = self._batch(number)
+            tensors = (key for key, value in batch.items() if hasattr(value, "to"))
+            return batch | {key: batch[key].to(device, non_blocking=non_blocking) for key in tensors}
+
+        return Step(self._share, moved)
+
     @property
     def rows(self) -> int:
         """Those of the step on all ranks."""

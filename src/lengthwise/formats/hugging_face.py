@@ -1,5 +1,6 @@
 """The vocabulary of a Hugging Face tokenizer, with the special ids that the model's own files name."""
 
+import copy
 import json
 import os
 from contextlib import suppress
@@ -14,6 +15,7 @@ from lengthwise.data.vocab import Form, Vocab
 
 _SETTINGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 _FILES = ("tokenizer.json", "vocab.json", *_SETTINGS)
+_WITH_LANGUAGES = ("mbart", "nllb", "m2m", "plbart", "seamless")  # Their special tokens include a language code.
 # Where no file names a special token, one of these is taken: the one that is put around texts, or the only one.
 _USUAL_NAMES = {
     "pad": "<pad> [PAD] <|pad|>",
@@ -54,7 +56,24 @@ def vocab_of(source: PathLike | Serializable | Pretrained, normalize: Form | Non
     # Models that have only an EOS, such as GPT-2, use it for all three.
     pad, bos = (eos if id is None else id for id in (pad, bos))
     vocab = Vocab("huggingface", tuple(tokens), normalize, pad, bos, eos, None, tokenizer_json, (before, after))
-    return replace(vocab, token_types=_takes_token_types(named), truncates_left=named.get("truncation_side") == "left")
+    return replace(
+        vocab,
+        token_types=_takes_token_types(named),
+        truncates_left=named.get("truncation_side") == "left",
+        target_ends=_target_ends(source, named, tokens),
+    )
+
+
+def _target_ends(source: Foreign, named: dict[str, Json], tokens: list[str]) -> list[list[int]] | None:
+    """Only a tokenizer object knows the language to translate into."""
+    if not hasattr(source, "set_tgt_lang_special_tokens"):
+        kinds = f"{named.get('tokenizer_class')} {named.get('model_type')}".lower()
+        return [] if any(kind in kinds for kind in _WITH_LANGUAGES) else None
+    if source.tgt_lang is None:
+        return []
+    for_targets = copy.deepcopy(source)
+    for_targets.set_tgt_lang_special_tokens(source.tgt_lang)
+    return list(Subwords(for_targets.backend_tokenizer.to_str()).ends(tokens))
 
 
 def _takes_token_types(named: dict[str, Json]) -> bool | None:
@@ -76,6 +95,8 @@ def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict
         folder = path if path.is_dir() else path.parent
         found = {name: folder / name for name in _FILES if (folder / name).exists()}
         found |= {} if path.is_dir() else {"tokenizer.json": path}
+    elif path.is_absolute() or os.fspath(source).startswith((".", "~")):
+        raise ValueError("there is no such file or folder")
     elif "/" in os.fspath(source) and path.suffix != ".json":
         hub, found = optional("huggingface_hub", "tokenizers"), {}
         for name in _FILES:
@@ -91,6 +112,8 @@ def _definition(source: PathLike | Serializable | Pretrained) -> tuple[str, dict
         return found["tokenizer.json"].read_text(encoding="utf-8"), named
     if "vocab.json" in found and "wav2vec2" in f"{named.get('model_type')} {named.get('tokenizer_class')}".lower():
         return _of_letters(json.loads(found["vocab.json"].read_bytes()), named), named
+    if found.keys() <= {"config.json"}:
+        raise ValueError("it holds no tokenizer. Give the name of the model that it was trained from")
     raise ValueError("its tokenizer.json cannot be found. Give the tokenizer that transformers loads from it")
 
 

@@ -40,7 +40,7 @@ class Budget:
             if (value := getattr(self, field.name)) is not None:
                 object.__setattr__(self, field.name, whole(field.name, value))
         if not (self.batch_size or self.by_length):
-            raise ValueError("Give batch_size (rows a batch) or max_tokens (rows x longest row).")
+            raise ValueError("Give batch_size (rows a batch), or max_tokens or max_seconds (rows x longest row).")
 
     @property
     def by_length(self) -> bool:

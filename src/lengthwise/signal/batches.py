@@ -1,5 +1,7 @@
 """Find a column and its lengths in a batch."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from lengthwise.base.aliases import Batch
@@ -8,6 +10,8 @@ from lengthwise.base.checks import listed
 
 def features_of(batch: Batch, column: str) -> tuple[np.ndarray, np.ndarray]:
     """(B, T, ...) and (B,). Without lengths, as for windows, every row is full."""
+    if not isinstance(batch, Mapping):
+        raise ValueError("This is a transform of whole batches. Give it to a loader as `transform`, not to `apply`.")
     if column not in batch or np.ndim(batch[column]) < 2:
         raise ValueError(f"The batch has no sequences {column!r}. Its keys are {listed(batch)}.")
     values = np.require(batch[column], requirements=["C", "W"])

@@ -30,7 +30,7 @@ _BLOCK_VALUES = 1 << 17
 class LogMel(Effect):
     """Called on mono samples in [-1, 1], gives (T, n_mels) float32, as the library named by `style` does.
 
-    It is also an effect for `Dataset.apply`. An option whose default is `_BY_STYLE` has that library's value.
+    It is also an effect for `Dataset.apply`. An option that is left out has that library's value.
 
     Args:
         sample_rate: That of the samples.

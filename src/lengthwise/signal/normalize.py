@@ -1,17 +1,21 @@
 """Give each channel zero mean and unit variance, by the statistics of a dataset."""
 
+import json
 import math
+from collections.abc import Collection, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from lengthwise.base.aliases import Batch
-from lengthwise.base.checks import cores
+from lengthwise.base.aliases import Batch, Foreign, PathLike, Transform
+from lengthwise.base.checks import cores, listed
 from lengthwise.base.jit import float_kernel
 from lengthwise.base.threads import on_threads
 from lengthwise.data import arrays
 from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
+from lengthwise.data.field import Field
 from lengthwise.data.rows import Rows
 from lengthwise.signal.batches import features_of
 
@@ -22,13 +26,17 @@ class Normalize:
     """A transform that scales a column by its `mean` and `std` in `dataset`, which should be the training side.
 
     Padding is not in the statistics and stays 0. `key` is the batch key, where it is not the column's name. In the
-    batches of `Forecast`, both `past` and `future` are scaled.
+    batches of `Forecast`, both `past` and `future` are scaled. A loader refuses a dataset whose `channels` have other
+    names.
     """
+
+    channels: list[str] | None = None  # Their names, where the column has any.
 
     def __init__(self, dataset: Dataset, column: str | None = None, *, key: str | None = None) -> None:
         source = dataset.sequence(column)
         column = next(name for name in dataset.columns if dataset.column(name) is source)
         self.key, width = key or column, math.prod(source.shape)
+        self.channels = source.field.settings.get("channels")
         parts = [
             each
             for each in on_threads(partial(_moments, source), Rows({"x": source}).spans(1 << 20), cores())
@@ -44,14 +52,53 @@ class Normalize:
         constant = std <= 1e-12 * np.abs(mean)
         self.mean, self.std = mean.reshape(source.shape), np.where(constant, 1, std).reshape(source.shape)
 
-    def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
+    def undo(self, values: Foreign) -> Foreign:
+        """Scaled values, such as a model's forecast, in their first units. It takes an array or a PyTorch tensor."""
+        like = getattr(values, "new_tensor", np.asarray)
+        return values * like(self.std) + like(self.mean)
+
+    def save(self, path: PathLike) -> None:
+        """Write the statistics as JSON, to keep beside a model."""
+        saved = {"key": self.key, "channels": self.channels, "mean": self.mean.tolist(), "std": self.std.tolist()}
+        Path(path).write_text(json.dumps(saved), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Normalize":
+        """Read a file that `save` wrote."""
+        loaded = cls.__new__(cls)
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            loaded.key, loaded.channels = saved["key"], saved["channels"]
+            loaded.mean, loaded.std = np.array([saved["mean"], saved["std"]], np.float64)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is not a file that `Normalize.save` wrote: {error}") from None
+        return loaded
+
+    def _keys_in(self, batch: Collection[str]) -> tuple[str, ...]:
         is_forecast = self.key not in batch and "past" in batch and "future" in batch
-        return batch | {key: self._scaled(batch, key) for key in (("past", "future") if is_forecast else (self.key,))}
+        return ("past", "future") if is_forecast else (self.key,)
+
+    def for_keys(self, fields: Mapping[str, Field]) -> Transform:
+        """Channels in another order would be scaled, and given to the model, as if they were the right ones."""
+        found = fields.get(self._keys_in(fields)[0], Field()).settings.get("channels")
+        if found and self.channels and list(map(str.casefold, found)) != list(map(str.casefold, self.channels)):
+            raise ValueError(
+                f"The statistics are those of the channels {listed(self.channels)}, and this dataset has "
+                f"{listed(found)}. Give its columns those names, and read it with channels=normalize.channels."
+            )
+        return self
+
+    def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
+        scaled = {key: self._scaled(batch, key) for key in self._keys_in(batch)}
+        return batch | scaled
 
     def _scaled(self, batch: Batch, key: str) -> np.ndarray:
         given, lengths = features_of(batch, key)
         if given.shape[2:] != np.shape(self.mean):
-            raise ValueError(f"{key!r} has steps of shape {given.shape[2:]}, and the statistics {self.mean.shape}.")
+            raise ValueError(
+                f"The statistics are for {np.size(self.mean)} value(s) a step, and {key!r} has the shape "
+                f"{given.shape}. Give this dataset the features or the channels of the one that they came from."
+            )
         values, width = _computable(given), np.size(self.mean)
         mean, scale = (_tiled(each).astype(values.dtype) for each in (self.mean, 1 / self.std))
         _scale(values.reshape(len(values), values.shape[1] * width), lengths.astype(np.int64) * width, mean, scale)

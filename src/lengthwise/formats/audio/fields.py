@@ -9,6 +9,7 @@ from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.column import Column
 from lengthwise.data.field import Field
 from lengthwise.data.python_values import from_values
+from lengthwise.data.subwords import check_mostly_known
 from lengthwise.formats.audio.clip import Clip
 from lengthwise.formats.tokenize import GivenForm, GivenTokenizer, Tokenizer
 from lengthwise.formats.vocabs import GivenLabels, GivenVocab, label_ids, labels_of
@@ -45,6 +46,8 @@ class OtherColumns:
         if not is_first and (late := {"text", "label"} & names - self.models.keys()):
             raise ValueError(f"{clips[0].where}: it or a clip after it has a {late.pop()}, and earlier ones have none.")
         columns = self._columns(clips, sorted(names, key=lambda name: (name != "text", name != "id", name)))
+        if is_first and "text" in columns and (vocab := self._tokenizer.vocab).has_subwords:
+            check_mostly_known(columns["text"].samples(), vocab.ids.get("<unk>", vocab.ids.get("[UNK]")))
         self._only = (clips, columns) if is_first else None
         self.models = {name: self._widened(name, column) for name, column in columns.items()}
         return len(clips)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lengthwise.base.aliases import Foreign, Json, PathLike
-from lengthwise.base.checks import brief, one_of, whole
+from lengthwise.base.checks import brief, listed, one_of, whole
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.notes import Notes
 from lengthwise.data.rows import Rows
@@ -96,15 +96,15 @@ def read_audio(
 
     # An archive is gone through twice, first for its columns and their vocabularies, so that it is never held whole.
     faults = Faults(on_error, "clips")
-    listed = None if corpus.is_streamed else list(chunks(faults, with_audio=True))
+    held = None if corpus.is_streamed else list(chunks(faults, with_audio=True))
     stated_rate, class_names = corpus.stated()
     others = OtherColumns(tokenizer, vocab, normalize, unknown, label_vocab, class_names)
-    count = sum(map(others.learn, chunks(faults, with_audio=False) if listed is None else listed))
+    count = sum(map(others.learn, chunks(faults, with_audio=False) if held is None else held))
     if not count:
         raise ValueError(f"{corpus.name} gives no rows. {''.join(faults.skipped[:1])}".strip())
 
     def again() -> Iterable[list[Clip]]:
-        return chunks(Faults(on_error, "clips"), with_audio=True) if listed is None else listed
+        return chunks(Faults(on_error, "clips"), with_audio=True) if held is None else held
 
     rate = (
         features.sample_rate if features else stated_rate if sample_rate is None else whole("sample_rate", sample_rate)
@@ -114,11 +114,11 @@ def read_audio(
     own_rate = rate or next(filter(None, map(first_rate, again())), 0)
     keep = Keep(store, own_rate, rate is not None, features, channel, np.dtype(dtype), on_error, seconds)
     tasks: Iterable[Task] = _tasks(again(), others, faults)
-    tasks = tasks if listed is None else list(tasks)
+    tasks = tasks if held is None else list(tasks)
 
     def keys() -> list[str]:
         job = _digest(keep, [(column.type, column.stated.to_json()) for column in others.models.values()])
-        if listed is not None:
+        if held is not None:
             return [_digest(job, task.clips, task.stamps, task.others.notes.skipped) for task in tasks]
         stamps = None if callable(text) else corpus.stamps()
         return [_digest(job, manifests, pattern, text, stamps)] * count if stamps else []
@@ -159,7 +159,11 @@ def _described(clips: list[Clip], pattern: str | None, text: bool | Transcribe, 
             faults.add(error)
             continue
         if callable(text):
-            clip.fields["text"] = text(dict(clip.fields))
+            try:
+                clip.fields["text"] = text(dict(clip.fields))
+            except KeyError as error:
+                error.add_note(f"{clip.where}: the fields that `text` gets are {listed(clip.fields)}.")
+                raise
         elif not text:
             clip.fields.pop("text", None)
         kept.append(clip._replace(is_shared=True) if uses[clip.path, clip.member] > 1 else clip)

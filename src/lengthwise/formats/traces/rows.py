@@ -16,7 +16,7 @@ from lengthwise.data.field import Field
 from lengthwise.data.notes import Notes
 from lengthwise.data.rows import Rows
 from lengthwise.data.vocab import IGNORE, Vocab
-from lengthwise.formats.faults import Faults, OnError
+from lengthwise.formats.faults import Ambiguous, Faults, OnError
 from lengthwise.formats.table.dialect import plain
 from lengthwise.formats.traces import align
 from lengthwise.formats.traces.stream import Labels, Stream, Take
@@ -94,6 +94,8 @@ class RowMaker:
         order = [places.get(name if exact else plain(name), -1) for name in self.channels]
         if len(places) < len(names):
             raise ValueError(f"{where}: two channels have one name among {listed(names)}. Add {{sensor}} to `pattern`.")
+        if not names:
+            raise ValueError(f"{where} has none of the channels {listed(self.channels)}. Check their names.")
         if -1 in order or (len(names) > len(order) and not self.are_chosen):
             raise ValueError(
                 f"{where}: the recording has the channels {listed(names)}, where {listed(self.channels)} were "
@@ -164,6 +166,11 @@ class RowMaker:
         used = np.flatnonzero(np.bincount(codes, minlength=len(named)))
         table = np.empty(len(named), np.int64)
         names = [named[code][0] or IGNORE for code in used]
+        if self.classes is None and (scores := [name for name in names if re.fullmatch(r"-?\d*[.,]\d+", str(name))]):
+            raise Ambiguous(
+                f"{labelled[0][1]}: `label` names a column of classes, and it holds {listed(scores, 3)}. To predict a "
+                "measurement, keep it as a channel. If these are classes, list them in `vocab`."
+            )
         table[used], vocab = label_ids(names, self.classes, lambda at: named[used[at]][1])
         ids = table[codes]
         notes.left_out["samples with no label, marked -100"] += int(np.count_nonzero(ids == IGNORE))
