@@ -22,7 +22,7 @@ LIBRARIES = {
     "tutorial": "torch",
     "migrating": "torch transformers datasets lhotse torchaudio",
     "frameworks": "torch lightning accelerate jax keras",
-    "speech": "transformers",
+    "speech": "torch transformers",
     "scale": "ray fsspec",
 }
 RUN = """
