@@ -1,7 +1,5 @@
-"""The Trainer beside the stock one and its own remedies for padding, and the parts that feed it."""
+"""The Trainer beside the stock one and its own remedies for padding."""
 
-import gzip
-import json
 import warnings
 from functools import partial
 
@@ -11,10 +9,10 @@ import transformers
 import trl
 
 import lengthwise as lw
+from benchmarks.feeding import MODEL
 from benchmarks.harness import drain, figure, medians, race, real_data, wanted
 from lengthwise import hf
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCAB, STEP_ROWS, LONGEST = 4096, 32, 1024
 
 
@@ -98,44 +96,11 @@ def planning(name, dataset, step_seconds):
             figure(f"{title}, planning over a step", share, 0.01, form=".3%")
 
 
-def feeding(tokenizer, scale, folder):
-    if path := real_data("alpaca"):
-        records = json.loads(next(path.iterdir()).read_text(encoding="utf-8")) * max(round(4 * scale), 1)
-        turns = [(("user", f"{r['instruction']}\n\n{r['input']}"), ("assistant", r["output"])) for r in records]
-        lines = [{"messages": [{"role": role, "content": text} for role, text in each]} for each in turns]
-        (folder / "chats.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-
-        def by_hand():
-            """The template, batched, on the whole chat and on its prompt."""
-            chats = [json.loads(line)["messages"] for line in (folder / "chats.jsonl").read_text().splitlines()]
-            prompts = tokenizer.apply_chat_template([chat[:-1] for chat in chats], add_generation_prompt=True)
-            return prompts, tokenizer.apply_chat_template(chats)
-
-        ours = partial(lw.read_chat, folder / "chats.jsonl", tokenizer)
-        race(f"read_chat, {len(lines):,} chats", ours, {"apply_chat_template": by_hand})
-    if path := real_data("multi30k"):
-        sides = [
-            gzip.decompress((path / f"train.{side}.gz").read_bytes()).decode().splitlines() for side in ("en", "de")
-        ]
-        rows = [{"en": en, "de": de} for en, de in zip(*sides)][: int(2900 * scale)]
-        dataset = lw.from_rows(rows, text=["en", "de"], tokenizer=tokenizer)
-        seq2seq, pairs = lw.ModelInputs("en", labels="de", truncate=32), lw.ModelInputs("en", "de", truncate=32)
-        for title, layout, pair in [("seq2seq", seq2seq, "text_target"), ("pairs", pairs, "text_pair")]:
-            features = [tokenizer(row["en"], **{pair: row["de"]}, truncation=True, max_length=32) for row in rows]
-            collate = transformers.DataCollatorForSeq2Seq(tokenizer)
-            peer = torch.utils.data.DataLoader(features, 32, shuffle=True, collate_fn=collate)
-            loader = lw.Loader(dataset, layout, batch_size=32, output="torch")
-            race(
-                f"ModelInputs, {title}", partial(drain, loader), {"the collator": partial(drain, peer)}, per=len(loader)
-            )
-
-
 def run(scale, folder):
     transformers.logging.set_verbosity_error()
     datasets.disable_progress_bars()
     warnings.simplefilter("ignore")
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    feeding(tokenizer, scale, folder)
     for name, dataset, count in corpora(tokenizer):
         dataset = dataset.select(dataset.lengths("text") <= LONGEST)
         count = min(max(round(count * scale / STEP_ROWS), 1) * STEP_ROWS, len(dataset))

@@ -18,12 +18,14 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from time import monotonic
 from unittest import mock
 
 import numba
 import numpy as np
+from helpers import word_tokenizer
 from speech.sounds import chirp, encoded, tar
 
 import lengthwise as lw
@@ -153,7 +155,10 @@ def chats(folder):
     """It needs the `transformers` extra."""
     import transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=word_tokenizer(["a", "hi", "ho"]))
+    turn = "{{ turn.role }}: {{ turn.content }} {{ turn.tool_calls | default([]) | tojson }} end "
+    plain = f"{{{{ tools | tojson }}}}{{% for turn in messages %}}{turn}{{% endfor %}}"
+    templates = cycle([plain, plain.replace("tool_calls", "other")])  # With and without a place for calls.
     call = {"type": "function", "function": {"name": "f", "arguments": {"a": 1}}}
     asked = {"role": "user", "content": [{"type": "text", "text": "hi"}]}
     answer = {"role": "assistant", "content": "ho", "weight": 1}
@@ -164,7 +169,7 @@ def chats(folder):
         {"chosen": [asked, answer], "rejected": [asked, answer | {"content": "no"}]},
     ]
     seeds = [json.dumps(each).encode() for each in records]
-    return {"chat": ("chat.jsonl", seeds, lambda path: lw.read_chat(path, tokenizer), bytes)}
+    return {"chat": ("chat.jsonl", seeds, lambda path: lw.read_chat(path, tokenizer, template=next(templates)), bytes)}
 
 
 def saved(folder):
