@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,25 @@ def test_the_size_of_jitter_and_scaling():
     scaled = lw.Scale(["past", "future"], 0.2)({"past": ones.copy(), "future": ones[:, :2].copy()}, rng)
     assert (scaled["past"] == scaled["future"][:, :1]).all()
     assert (scaled["past"].mean(), scaled["past"].std()) == pytest.approx((1, 0.2), rel=0.05)
+
+
+def test_jitter_is_normal_and_independent():
+    noise = lw.Jitter(std=2)({"signal": np.zeros((1, 200_001), np.float32)}, np.random.default_rng(0))["signal"][0]
+    assert scipy.stats.kstest(noise, "norm", (0, 2)).pvalue > 0.01
+    for lag in (1, 100_001):  # The two halves come of the same draws.
+        assert abs(np.corrcoef(noise[:-lag], noise[lag:])[0, 1]) < 0.01
+        assert abs(np.corrcoef(noise[:-lag] ** 2, noise[lag:] ** 2)[0, 1]) < 0.01
+
+
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=4), st.integers(1, 4))
+def test_scale_against_numpy(lengths, channels):
+    values = np.random.default_rng(0).standard_normal((len(lengths), 6, channels), np.float32)
+    factors = np.random.default_rng(1).normal(1, 0.1, (len(lengths), channels)).astype(np.float32)
+    expected = values.copy()
+    for row, length in enumerate(lengths):
+        expected[row, :length] *= factors[row]
+    scaled = lw.Scale()({"signal": values, "signal_lengths": np.array(lengths)}, np.random.default_rng(1))
+    assert np.array_equal(scaled["signal"], expected)
 
 
 @given(st.integers(2, 40), st.integers(0, 5), st.integers(0, 99))

@@ -78,6 +78,23 @@ def test_reverb_is_scipys_convolution_from_the_peak_at_the_same_power():
         np.testing.assert_allclose(row["audio"], expected * 10 ** (decibels(clean["audio"], expected) / 20), atol=1e-5)
 
 
+@given(st.integers(1, 9000), st.integers(1, 2500), st.floats(0, 1, exclude_max=True))
+def test_convolving_in_blocks(length, taps, peak):
+    random, first = np.random.default_rng(length), int(peak * taps)
+    samples, response = random.standard_normal(length, np.float32), random.standard_normal(taps, np.float32)
+    expected = np.convolve(samples.astype(float), response)[first:][:length]
+    np.testing.assert_allclose(waveform._convolved(samples, response, first), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("codec", ["wav", "flac", "mp3", "ogg", "opus", "m4a"])
+def test_a_crop_of_a_recording_is_that_of_its_samples(write, codec):
+    paths = [write(f"{n}.{codec}", encoded(chirp(seconds), codec)) for n, seconds in enumerate([4, 0.3, 2.5])]
+    kept, decoded = (lw.read_audio(paths, text=False, store=store) for store in ("encoded", "samples"))
+    assert kept.apply("audio", lw.Crop(0.5)).lengths().tolist() == np.minimum(kept.lengths(), 8000).tolist()
+    for one, other in zip(kept.apply("audio", lw.Crop(0.5)), decoded.apply("audio", lw.Crop(0.5)), strict=True):
+        np.testing.assert_allclose(one["audio"], other["audio"], atol=0 if codec in ("wav", "flac") else 1e-4)
+
+
 def test_gain_crop_features_and_functions():
     ramps = sounds([np.arange(1, 3001)] * 50)
     gains = [20 * np.log10(row["audio"][0]) for row in ramps.apply("audio", lw.Gain((-3, 9)))]

@@ -60,6 +60,10 @@ class Effect(ABC):
         """The new lengths. A longer row must not come out shorter."""
         return lengths
 
+    def _read(self, column: Column, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
+        """The values that `run` gets."""
+        return column.arrays(rows)
+
     @abstractmethod
     def run(self, rows: list[np.ndarray], draws: Draws, field: Field) -> list[np.ndarray]:
         """The new values of some rows. It may change the given ones. Any thread may call this."""
@@ -116,7 +120,7 @@ class Applied(Computed):
     def arrays(self, rows: np.ndarray) -> list[np.ndarray]:
         assert isinstance(self._draw, tuple)
         draws = Draws(self._numbered(rows), self._key(*self._draw), self._choices(rows))
-        return self._effect.run(self._base.arrays(rows), draws, self._field)
+        return self._effect.run(self._effect._read(self._base, rows, draws), draws, self._field)
 
     def drawn(self, draw: Draw) -> Column:
         base = self._base.drawn(draw)

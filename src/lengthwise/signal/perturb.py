@@ -1,5 +1,6 @@
 """Jitter, scaling and time warping of sensor signals (Um et al., 2017). Padding stays as it is."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -32,6 +33,17 @@ def _check_std(std: float) -> None:
         raise ValueError(f"std must be 0 or more, got {std!r}")
 
 
+def _normal_noise(rng: np.random.Generator, std: float, count: int) -> np.ndarray:
+    """By the Box-Muller method, which vectorises. NumPy's own draws one number at a time."""
+    noise = rng.random((2, (count + 1) // 2), np.float32)
+    radii = np.sqrt(np.log(1 - noise[0]) * np.float32(-2 * std**2))
+    angles = noise[1] * np.float32(2 * np.pi)
+    np.sin(angles, out=noise[0])
+    np.cos(angles, out=noise[1])
+    noise *= radii
+    return noise.ravel()[:count]
+
+
 @dataclass(frozen=True)
 class Jitter:
     """Add normal noise of this `std` to every value."""
@@ -45,8 +57,7 @@ class Jitter:
     def __call__(self, batch: Batch, rng: np.random.Generator) -> Batch:
         for column in as_list(self.column):
             values, lengths = _floats_of(batch, column)
-            noise = rng.standard_normal(values.shape, np.float32)
-            noise *= self.std
+            noise = _normal_noise(rng, self.std, values.size).reshape(values.shape)
             batch = batch | {column: np.add(values, noise, out=values, where=_inside(values, lengths))}
         return batch
 
@@ -65,10 +76,27 @@ class Scale:
         drawn: dict[tuple[int, ...], np.ndarray] = {}
         for column in as_list(self.column):
             values, lengths = _floats_of(batch, column)
-            shape = (len(values), 1, *values.shape[2:])
+            steps = _as_steps(values)
+            shape = len(steps), steps.shape[2]
             factors = drawn.setdefault(shape, rng.normal(1, self.std, shape).astype(np.float32))
-            batch = batch | {column: np.multiply(values, factors, out=values, where=_inside(values, lengths))}
+            _scale(steps, lengths.astype(np.int64), factors)
+            batch = batch | {column: steps.reshape(values.shape).astype(values.dtype, copy=False)}
         return batch
+
+
+def _as_steps(values: np.ndarray) -> np.ndarray:
+    """(B, T, channels) for a kernel, which takes no float16."""
+    computed = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+    return computed.reshape(*values.shape[:2], math.prod(values.shape[2:]))
+
+
+@kernel
+def _scale(values: np.ndarray, lengths: np.ndarray, factors: np.ndarray) -> None:
+    for row in range(len(values)):
+        for channel in range(values.shape[2]):
+            factor = factors[row, channel]
+            for step in range(lengths[row]):
+                values[row, step, channel] *= factor
 
 
 @dataclass(frozen=True)
@@ -104,9 +132,9 @@ class TimeWarp:
         for column, (values, own_lengths) in signals.items():
             if values.shape[1] != first.shape[1] or not np.array_equal(own_lengths, lengths):
                 raise ValueError(f"{column!r} has other lengths than the first column, so they cannot be warped alike.")
-            computed = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-            _interpolate(computed.reshape(*places.shape, int(np.prod(values.shape[2:]))), lengths, places)
-            changed[column] = computed.astype(values.dtype, copy=False)
+            steps = _as_steps(values)
+            _interpolate(steps, lengths, places)
+            changed[column] = steps.reshape(values.shape).astype(values.dtype, copy=False)
         for name in marks:
             is_as_wide = name in batch and batch[name].shape[:2] == places.shape
             if is_as_wide and np.array_equal(features_of(batch, name)[1], lengths):

@@ -1,9 +1,11 @@
 """Effects on the samples of a recording, for `Dataset.apply`."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import brief, optional
@@ -19,6 +21,7 @@ from lengthwise.data.field import Field
 
 Range = float | tuple[float, float]  # One value, or the bounds of a uniform draw.
 _KEPT_SAMPLES = 1 << 26  # Noises and room responses up to 256 MiB are decoded only once.
+_SHORTEST_BLOCK = 1024
 
 
 def _bounds(name: str, given: Range) -> tuple[float, float]:
@@ -108,10 +111,15 @@ class Crop(Effect):
     def lengths(self, lengths: np.ndarray, choices: np.ndarray, field: Field) -> np.ndarray:
         return np.minimum(lengths, min(self._steps(field), (1 << 31) - 1))
 
+    def _read(self, column: Column, rows: np.ndarray, draws: Draws) -> list[np.ndarray]:
+        """Only the stretch is copied, or decoded."""
+        lengths = column.lengths[rows].astype(np.int64)
+        counts = self.lengths(lengths, draws.choices, column.field)
+        starts = draws.uniform(0) * (lengths - counts + 1)
+        return column.stretches(rows, starts.astype(np.int64), counts)
+
     def run(self, rows: list[np.ndarray], draws: Draws, field: Field) -> list[np.ndarray]:
-        steps = self._steps(field)
-        starts = [int(share * (max(len(row) - steps, 0) + 1)) for row, share in zip(rows, draws.uniform(0).tolist())]
-        return [row[start : start + steps] for row, start in zip(rows, starts)]
+        return rows
 
 
 class _WithSounds(_OnSamples):
@@ -218,11 +226,26 @@ class Reverb(_WithSounds):
         self._check()
 
     def _run(self, rows: list[np.ndarray], draws: Draws) -> list[np.ndarray]:
-        convolve = optional("scipy.signal", "audio").oaconvolve
         places, sounds = self._chosen(rows, draws)
         for at, response in zip(places.tolist(), self._sounds.arrays(sounds)):
             dry, peak = np.ascontiguousarray(rows[at]), int(np.abs(response).argmax())
-            wet = convolve(dry, response[: peak + len(dry)].astype(np.float32))[peak : peak + len(dry)]
+            wet = _convolved(dry, response[: peak + len(dry)].astype(np.float32), peak)
             if power := _power(wet):
                 rows[at] = wet * np.float32(np.sqrt(_power(dry) / power))
         return rows
+
+
+def _convolved(samples: np.ndarray, response: np.ndarray, first: int) -> np.ndarray:
+    """As many samples of the convolution as were given, from its sample `first` on.
+
+    This is overlap-save. SciPy's `oaconvolve` takes a few long blocks, and its FFT vectorises only across blocks.
+    """
+    fft, overlap = optional("scipy.fft", "audio"), len(response) - 1
+    step = max(overlap, _SHORTEST_BLOCK)
+    size = fft.next_fast_len(overlap + (step if len(samples) > 3 * step else len(samples)), real=True)
+    step = size - overlap
+    padded = np.zeros(math.ceil(len(samples) / step) * step + overlap, np.float32)
+    padded[overlap - first :][: len(samples)] = samples
+    spectra = fft.rfft(sliding_window_view(padded, size)[::step])
+    spectra *= fft.rfft(response, size)
+    return fft.irfft(spectra, size)[:, overlap:].ravel()[: len(samples)]
