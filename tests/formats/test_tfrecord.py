@@ -186,6 +186,7 @@ def test_decode(write):
         ({"raw": ("float32", (-1, 3))}, "80 bytes"),
         ({"rwa": "float32"}, "no feature 'rwa'"),
         ({"raw": "object"}, "dtype"),
+        ({"raw": "<,4"}, "dtype"),
     ]:
         with pytest.raises(ValueError, match=message):
             lw.read_tfrecord(path, decode)

@@ -27,7 +27,7 @@ class Decoding(NamedTuple):
     @classmethod
     def of(cls, name: str, given: GivenDecoding) -> "Decoding":
         """From a dtype, or a dtype and a shape."""
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, SyntaxError):  # NumPy parses a name with commas as a literal.
             dtype, shape = given if isinstance(given, tuple | list) else (given, (-1,))
             shape = (shape,) if isinstance(shape, int) else tuple(shape)
             sizes = shape[1:] if shape[:1] == (-1,) else shape
