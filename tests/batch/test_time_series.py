@@ -4,6 +4,7 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from helpers import first_batch
 from hypothesis import assume, given
@@ -128,6 +129,23 @@ def test_group_by(events):
         expected[row["user"], row["day"]].append(row["at"])
     grouped = lw.from_rows(rows).group_by(["user", "day"], order="time")
     assert [((row["user"], row["day"]), row["at"].tolist()) for row in grouped] == list(expected.items())
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [2.5, -1.0, 2.5, 0.0],
+        [(1 << 62) + 2, -5, (1 << 62) + 2, (1 << 62) + 1],
+        ["c", "a", "c", "b"],
+        np.array(["2021", "1960", "2021", "2000"], "M8[s]"),
+        np.array(["2021", "1960", "2021", "2000"], "M8[D]"),
+    ],
+)
+def test_groups_are_ordered_by_any_kind_of_value(times):
+    table = pa.table({"user": [1] * 4, "time": times, "at": range(4), "back": [3, 2, 1, 0]})
+    halves = lw.concat([lw.from_arrow(table[:2]), lw.from_arrow(table[2:])])
+    assert halves.group_by("user", order="time")[0]["at"].tolist() == [1, 3, 0, 2]
+    assert halves.group_by("user", order=["time", "back"])[0]["at"].tolist() == [1, 3, 2, 0]
 
 
 def test_numbers_are_never_sorted_as_text():

@@ -77,6 +77,35 @@ def test_series_of_other_lengths_under_a_title(write):
         lw.read_traces(write("b.csv", "1,0.5,1.5\n2,inf,1.5\n"), series="rows", label=0)
 
 
+@pytest.mark.parametrize(("delimiter", "mark", "quote"), [("\t", ".", ""), (", ", ".", ""), (";", ",", '"')])
+def test_many_series_with_gaps_and_a_bad_line(write, delimiter, mark, quote):
+    series = [[(at + step) / 8 for step in range(20 + at % 30)] for at in range(3000)]
+    lines = [[f"{quote}c{at % 3}{quote}", *(str(x).replace(".", mark) for x in row)] for at, row in enumerate(series)]
+    lines[1500][3], lines[2500][3] = "", "oops"
+    path = write("a.csv", "".join(delimiter.join(line) + "\n" for line in lines))
+    dataset = lw.read_traces(path, series="rows", label=0, on_error="skip")
+    assert [row["signal"][:, 0].tolist() for row in dataset] == series[:2500] + series[2501:]
+    assert texts(dataset, "label") == [f"c{at % 3}" for at in range(3000) if at != 2500]
+    assert dataset.left_out == {"missing values, bridged": 1, "bad recordings": 1}
+    with pytest.raises(ValueError, match="line 2501: 'oops' is not a plain number"):
+        lw.read_traces(path, series="rows", label=0)
+
+
+def test_an_empty_first_cell_shifts_no_series(write):
+    dataset = lw.read_traces(write("a.tsv", "0.5\t1.5\t2.5\tA\n\t3.5\t4.5\tB\n"), series="rows", label=3)
+    assert [row["signal"][:, 0].tolist() for row in dataset] == [[0.5, 1.5, 2.5], [3.5, 3.5, 4.5]]
+    assert texts(dataset, "label") == ["A", "B"]
+
+
+def test_events_whose_later_blocks_are_written_otherwise(write):
+    lines = [f"{at},{at}, n{at} ,{at / 4}\n" for at in range(100_000)]
+    lines[-3:] = [",,,\n", "user,count,name,score\n", '7,2.5," x",NA\n']
+    dataset = lw.from_arrow(write("a.csv", "user,count,name,score\n" + "".join(lines)))
+    assert len(dataset) == 99_998 and dataset.column("user").dtype == np.int64
+    assert dataset[99_996] == {"user": 99_996, "count": 99_996, "name": "n99996", "score": 24_999}
+    assert dataset[99_997] == {"user": 7, "count": 2.5, "name": " x", "score": None}
+
+
 def test_the_command_groups_and_labels(write, tmp_path):
     path = write("a.txt", "".join(f"{at % 2},{'AB'[at // 10]},{np.sin(at)};\n" for at in range(20)))
     command("prepare", "traces", path, tmp_path / "store", "--group", "0", "--label", "1", "--rate", "20")

@@ -49,6 +49,16 @@ def test_the_ids_are_the_templates_and_the_targets_are_the_assistants(tokenizer,
     assert [id for id in packed["labels"][0] if id >= 0] == [id for row in batch["labels"] for id in row if id >= 0]
 
 
+@pytest.mark.parametrize("truncates", [False, True])
+def test_the_given_tokenizer_is_left_as_it_was(tokenizer, truncates):
+    given = transformers.AutoTokenizer.from_pretrained(tokenizer.name_or_path)
+    given("a", truncation=truncates, max_length=4 if truncates else None)
+    before = given.chat_template, given.backend_tokenizer.truncation
+    (row,) = lw.read_chat([MESSAGES], given, template=EACH + TURN + ASK)
+    assert row["text"].tolist() == own_ids(tokenizer, MESSAGES, chat_template=EACH + TURN)
+    assert (given.chat_template, given.backend_tokenizer.truncation) == before
+
+
 @pytest.mark.parametrize(
     "record",
     [

@@ -179,7 +179,11 @@ def take(firsts: np.ndarray, rows: np.ndarray, take_from: TakeFrom, mapper: Mapp
     used = np.flatnonzero(np.diff(cuts)).tolist()
     parts = list(mapper(lambda at: take_from(at, rising[cuts[at] : cuts[at + 1]] - firsts[at]), used))
     found = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
-    return found if order is None else found.take(from_numpy(np.argsort(order)))
+    if order is None:
+        return found
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return found.take(from_numpy(places))
 
 
 def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

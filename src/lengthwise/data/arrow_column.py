@@ -80,6 +80,8 @@ class ArrowColumn(Column):
         firsts, chunks = self._to_take_from
         if len(chunks) == 1:
             return chunks[0].take(arrays.from_numpy(rows))
+        if len(rows) >= len(self):  # Joining the chunks then costs less than sorting the rows.
+            return arrays.copied(self.data).take(arrays.from_numpy(rows))
         return arrays.take(firsts, rows, lambda chunk, some: chunks[chunk].take(arrays.from_numpy(some)))
 
     @cached_property

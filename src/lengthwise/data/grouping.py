@@ -21,12 +21,11 @@ def grouped(rows: Rows, keys: list[str], codes: np.ndarray, order: list[str]) ->
     for name, column in rows.by_name.items():
         if column.is_numeric or name in keys + order:
             _refuse_missing(name, column, is_key=name in keys + order)
-    groups = arrays.from_numpy(codes).dictionary_encode().indices
-    ranks = [groups, *(_sortable(name, rows.column(name)) for name in order)]
-    table = pa.table(ranks, list(map(str, range(len(ranks)))))
-    chosen = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
-    chosen = arrays.to_numpy(chosen).astype(np.int64)
-    offsets = arrays.starts_of(np.bincount(arrays.to_numpy(groups)))
+    groups = arrays.to_numpy(arrays.from_numpy(codes).dictionary_encode().indices)
+    chosen = np.arange(len(groups))
+    for ranks in reversed([groups, *(_ranks(name, rows.column(name)) for name in order)]):
+        chosen = chosen[_stable_order(ranks[chosen])]
+    offsets = arrays.starts_of(np.bincount(groups))
     columns: dict[str, Column] = {}
     for name, column in rows.by_name.items():
         if name in keys:
@@ -47,15 +46,28 @@ def _refuse_missing(name: str, column: Column, is_key: bool) -> None:
         )
 
 
-def _sortable(name: str, column: Column) -> pa.ChunkedArray:
+def _stable_order(ranks: np.ndarray) -> np.ndarray:
+    """NumPy sorts plain numbers many times as fast as it finds a stable order, so each number carries its place."""
+    count = np.uint64(len(ranks))
+    numbers = ranks.astype(np.uint64) * count + np.arange(count, dtype=np.uint64)
+    numbers.sort()
+    return (numbers % count).astype(np.int64)
+
+
+def _ranks(name: str, column: Column) -> np.ndarray:
+    """A number for each row, below the number of rows, that sorts as its value does."""
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} holds {column.type}. `order` needs a number, a time or a text for each row.")
-    values = column.arrow()
+    values = arrays.whole_array(column.arrow())
+    if pa.types.is_temporal(column.type):
+        values = values.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
+    if arrays.is_number(values.type):
+        return np.unique(arrays.to_numpy(values), return_inverse=True)[1]
     if column.type == pa.large_string():
         numbers = values.filter(pc.match_substring_regex(values, r"^-?\d+(\.\d+)?$"))
         if len(pc.unique(pc.utf8_length(numbers))) > 1:
             raise ValueError(f"Column {name!r} holds numbers as text, in which 10 sorts before 9. Make them numbers.")
-    return values
+    return arrays.to_numpy(pc.rank(values, tiebreaker="dense")) - 1
 
 
 def _in_a_row(column: Column, chosen: np.ndarray, offsets: np.ndarray) -> Column:

@@ -31,7 +31,10 @@ class Template:
             except Exception as error:  # The library raises nothing narrower.
                 raise ValueError(f"Cannot use the tokenizer {brief(tokenizer)}: {error}") from None
         elif isinstance(tokenizer, Pretrained):
-            tokenizer = copy.deepcopy(tokenizer)
+            # Copying the vocabulary is slow, and is needed only where the call below would change a setting.
+            backend = getattr(tokenizer, "backend_tokenizer", None)
+            has_settings = backend is not None and (backend.truncation or backend.padding)
+            tokenizer = copy.deepcopy(tokenizer) if has_settings else copy.copy(tokenizer)
         else:
             raise ValueError(f"Give a model's name or folder, or a tokenizer of transformers, not {brief(tokenizer)}")
         self.tokenizer = cast(Foreign, tokenizer)

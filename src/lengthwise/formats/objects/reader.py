@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from lengthwise.base.aliases import Foreign, Names, PathLike
-from lengthwise.base.checks import as_list, brief
+from lengthwise.base.checks import as_list, brief, cores, whole
 from lengthwise.data import arrays, names
 from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.column import Column
@@ -101,7 +101,8 @@ def from_arrow(
     options = Run(out, overwrite, shard_bytes, engine, workers, progress)
     if arrow.is_path(table) and all(files.suffix(path) in DELIMITED_SUFFIXES for path in files.given(table)):
         table_options = TableOptions(encoding, delimiter, True, quoted, decimal)
-        tables = typed_tables(files.given(table), as_list(columns), as_list(text), table_options)
+        threads = whole("workers", workers or cores())
+        tables = typed_tables(files.given(table), as_list(columns), as_list(text), table_options, threads)
     else:
         tables = ((each, Notes()) for each in arrow.tables_of(table, as_list(columns)))
     return run(read, _numbered(tables), source, options)

@@ -26,7 +26,7 @@ Cells = dict[int, np.ndarray | pa.Array]  # Numbers are in NumPy, with NaN for w
 
 def cells_of(table: Table, types: Types, threads: int = 1) -> Iterator[Cells]:
     """Some columns, block by block. Whole numbers may turn out to be floats."""
-    return on_threads_if_several(partial(_cells, types=types), table.delimited_blocks(), threads)
+    return on_threads_if_several(partial(cells_in, types=types), table.delimited_blocks(), threads)
 
 
 def joined(path: object, parts: Sequence[Cells]) -> Cells:
@@ -68,7 +68,7 @@ def as_cells(column: pa.Array) -> np.ndarray | pa.Array:
     return np.where(arrays.to_numpy(column.is_valid()), values, np.nan) if column.null_count else values
 
 
-def _cells(block: DelimitedBlock, types: Types) -> Cells:
+def cells_in(block: DelimitedBlock, types: Types) -> Cells:
     if cells := _parsed(block, types):
         return cells
     cells, names = {}, block.dialect.names

@@ -97,7 +97,8 @@ class Sheet(Header):
         if kind == CODED:
             coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode(null_encoding="encode")
             names = [_shown(value) for value in _readable(pa.table([coded.dictionary], ["name"]))[0].to_pylist()]
-            codes = coded.indices.cast(pa.int32()).fill_null(len(names))
+            codes = coded.indices.cast(pa.int32())
+            codes = codes.fill_null(len(names)) if codes.null_count else codes
             return pa.DictionaryArray.from_arrays(codes, pa.array([*names, ""], pa.string()))
         if pa.types.is_temporal(column.type) and not pa.types.is_time(column.type):
             if column.null_count:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -40,8 +41,10 @@ class Recordings:
         if files.suffix(recording.where) == ".ts":
             for values, own, where in uea.series_of(first, self.tables.options.encoding, faults.left_out):
                 yield Take([_stream("", values, where)], fields | own, where)
-        elif self.in_rows or series.holds_series(first):
-            yield from self._series(recording, fields, faults)
+        elif (in_first := series.series_in(first, self.in_rows, self.tables, faults, parsed is None)) is not None:
+            others = (source for _, source in recording.parts[1:])
+            in_others = [series.series_in(each, True, self.tables, faults, parsed is None) or [] for each in others]
+            yield from self._series(recording, [in_first, *in_others], fields, faults)
         else:
             streams = []
             for sensor, source in recording.parts:
@@ -50,9 +53,10 @@ class Recordings:
                 streams += [each._replace(names=_prefixed(sensor, each.names)) for each in found]
             yield Take(streams, dict(fields), recording.where)
 
-    def _series(self, recording: Recording, fields: dict[str, str], faults: Faults) -> Iterator[Take]:
+    def _series(
+        self, recording: Recording, each_file: list[list[series.Series]], fields: dict[str, str], faults: Faults
+    ) -> Iterator[Take]:
         """Line n of each file of the recording is a channel of series n."""
-        each_file = [series.series_in(source, self.tables, faults) for _, source in recording.parts]
         if len(set(map(len, each_file))) > 1:
             raise ValueError(f"{recording.where}: the files of its sensors differ in their number of series.")
         for parts in zip(*each_file):
@@ -73,9 +77,12 @@ def _prefixed(sensor: str, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _stream(sensor: str, values: np.ndarray, where: str) -> Stream:
-    if sensor and len(values) == 1:
-        return Stream(where, (sensor,), values)
-    return Stream(where, _prefixed(sensor, tuple(map(str, range(len(values))))), values)
+    return Stream(where, _numbered_names(sensor, len(values)), values)
+
+
+@lru_cache(maxsize=64)
+def _numbered_names(sensor: str, count: int) -> tuple[str, ...]:
+    return (sensor,) if sensor and count == 1 else _prefixed(sensor, tuple(map(str, range(count))))
 
 
 def in_tasks(recordings: list[Recording]) -> list[tuple[list[Recording], list[str]]]:

@@ -10,6 +10,7 @@ from lengthwise.base.checks import brief
 from lengthwise.data import arrays
 from lengthwise.formats.lines import line_blocks, numbered_lines
 
+_BLOCK_CHARS = 1 << 18  # The first block is read twice, since it settles the channels.
 _LAST_VALUE = {"label": "classlabel", "target": "targetlabel"}  # What ends each line, by the tag that says so.
 
 
@@ -39,7 +40,7 @@ def series_of(
     if is_set(header, "timestamps"):
         raise ValueError(f"{path}: .ts files with time stamps are not read. Save the series as tables with a clock.")
     field = next((name for name, tag in _LAST_VALUE.items() if is_set(header, tag)), None)
-    for block in line_blocks(path, encoding):
+    for block in line_blocks(path, encoding, _BLOCK_CHARS):
         found = enumerate(block.data.translate(None, b" \t").replace(b"?", b"nan").split(b"\n"))
         lines = [(block.where(at), line) for at, line in found if line and line[0] not in b"#%@"]
         parts = [line.rpartition(b":")[::2] if field else (line, b"") for _, line in lines]
