@@ -103,6 +103,12 @@ def cases(folder):
     def grouped(path):
         return lw.read_traces(path, group="subject", label="activity")
 
+    def in_rows(path):
+        return lw.read_traces(path, series="rows", label=1)
+
+    def events(path):
+        return lw.from_arrow(path).group_by("user", order="time")
+
     def speech(path):
         return lw.read_audio(path, sample_rate=16000)
 
@@ -117,6 +123,8 @@ def cases(folder):
         ),
         "traces": ("a.csv", [f"time,subject,activity,x\n{timed}".encode()], grouped, bytes),
         "numbers": ("a.csv", [b"t;x;y\n0;1,5;2\n0,1;1 200,5;\n0,2;3;4\n"], lw.read_traces, bytes),
+        "series": ("a.csv", [b'Title\n1,0.5,2\n"b",,1.5,NA\n', b";y;0;1\n0;a;1,5;2\n"], in_rows, bytes),
+        "events": ("a.csv", [b'user,time,note\n1,2.5," a"\n1,1 200,b\n2,3,\n'], events, bytes),
         "uea": ("a.ts", [series.encode()], lw.read_traces, bytes),
         "cambridge": ("a.out", [walk], lw.read_traces, bytes),
         "framing": ("a.tfrecord", records, lw.read_tfrecord, bytes),

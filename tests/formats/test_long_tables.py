@@ -91,6 +91,23 @@ def test_many_series_with_gaps_and_a_bad_line(write, delimiter, mark, quote):
         lw.read_traces(path, series="rows", label=0)
 
 
+def test_series_in_an_array_are_counted_and_resampled_one_by_one(write):
+    values = np.random.default_rng(0).normal(size=(1200, 30, 2)).astype(np.float32)
+    values[1100, 20:], values[7, 3, 1] = np.nan, np.inf
+    given = {"x": values, "y": np.arange(1200) % 7}
+    dataset = lw.read_traces(given, label="y", on_error="skip")
+    kept = [at for at in range(1200) if at != 7]
+    assert dataset.left_out == {"bad recordings": 1} and texts(dataset, "label") == [str(at % 7) for at in kept]
+    assert all(np.array_equal(row["signal"], values[at, : 20 if at == 1100 else 30]) for row, at in zip(dataset, kept))
+    halved = lw.read_traces(values[:5], 10, source_rate=20)
+    assert np.array_equal(halved[3]["signal"], lw.read_traces(values[3:4], 10, source_rate=20)[0]["signal"])
+    folder = write("a.txt", "").parent / "arrays"
+    folder.mkdir()
+    np.save(folder / "a.npy", values[:3])
+    np.save(folder / "b.npy", values[:5, :, :1])
+    assert lw.read_traces(folder, on_error="skip").left_out == {"bad recordings": 5}
+
+
 def test_an_empty_first_cell_shifts_no_series(write):
     dataset = lw.read_traces(write("a.tsv", "0.5\t1.5\t2.5\tA\n\t3.5\t4.5\tB\n"), series="rows", label=3)
     assert [row["signal"][:, 0].tolist() for row in dataset] == [[0.5, 1.5, 2.5], [3.5, 3.5, 4.5]]

@@ -121,7 +121,7 @@ def read_traces(
             groups = Grouper(tables, Path(folder) if folder else None, faults).tasks(recordings)
             first = next(groups)
             return run(maker.settled(first), chain([first], groups), source, running)
-    tasks = [Recordings(tables, series == "rows", some, small, Notes()) for some, small in shares]
+    tasks = [Recordings(tables, series == "rows", bool(source_rate), some, small, Notes()) for some, small in shares]
     tasks[0].notes.update(faults)
     if engine == "threads" and sum(len(task.small) for task in tasks) > 32 * len(tasks):
         running = running._replace(workers=workers or 1)  # Tiny files are mostly Python, for which threads only queue.

@@ -19,7 +19,7 @@ from lengthwise.data.vocab import IGNORE, Vocab
 from lengthwise.formats.faults import Ambiguous, Faults, OnError
 from lengthwise.formats.table.dialect import plain
 from lengthwise.formats.traces import align
-from lengthwise.formats.traces.stream import Labels, Stream, Take
+from lengthwise.formats.traces.stream import Cuts, Labels, Stream, Take
 from lengthwise.formats.vocabs import label_ids
 
 _SETTLING_TAKES = 64
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
     values: np.ndarray
     labels: Labels | None
     fields: dict[str, Json]
-    where: str
+    cuts: Cuts  # It is one row of the dataset, but for a take of many series.
 
 
 def _by_number(name: str) -> list[str | int]:
@@ -81,7 +81,8 @@ class RowMaker:
             try:
                 rows += list(self._rows(take, faults.left_out))
             except ValueError as error:
-                faults.add(error)
+                for _ in take.cuts.places if take.cuts else [take.where]:
+                    faults.add(error)
         return Rows(self._columns(rows, faults) if rows else {}, faults)
 
     def _order(self, streams: list[Stream], where: str) -> list[int] | None:
@@ -104,7 +105,7 @@ class RowMaker:
         return order
 
     def _rows(self, take: Take, left_out: Counter[str]) -> Iterator[_Row]:
-        streams, fields, where = take
+        streams, fields, where, cuts = take
         order = self._order(streams, where)
         if self.source_rate:
             streams = [align.clocked(stream, self.source_rate) for stream in streams]
@@ -116,7 +117,8 @@ class RowMaker:
                 labels = labels._replace(codes=labels.codes[align.nearest(labelled, streams[0].origin, times)])
             if times is not None and self.keep_time:
                 values = np.column_stack([values, times - times[0]])
-            yield _Row(values, labels, fields, where)
+            label = str(fields["label"]) if "label" in fields else None
+            yield _Row(values, labels, fields, cuts or Cuts(np.array([len(values)]), [label], [where]))
 
     def _aligned(self, streams: list[Stream], where: str, left_out: Counter[str]) -> list[align.Stretch]:
         if any(stream.times is None for stream in streams):
@@ -135,7 +137,7 @@ class RowMaker:
 
     def _columns(self, rows: list[_Row], notes: Notes) -> dict[str, ArrowColumn]:
         values = np.concatenate([row.values for row in rows]) if len(rows) > 1 else rows[0].values
-        offsets = arrays.starts_of([len(row.values) for row in rows])
+        offsets = arrays.starts_of(np.concatenate([row.cuts.lengths for row in rows]))
         signal = arrays.sequences(np.ascontiguousarray(values, np.float32), offsets)
         channels = [*self.channels, "time"] if self.keep_time else list(self.channels)
         notes.settle(channels=channels, rate=self.rate)
@@ -144,21 +146,22 @@ class RowMaker:
             ids, vocab = self._tags(rows, notes)
             columns["label"] = ArrowColumn(arrays.sequences(ids, offsets), Field("tags", vocab=vocab))
         elif any("label" in row.fields for row in rows):
-            ids, vocab = label_ids(
-                [row.fields.get("label") or None for row in rows], self.classes, lambda at: rows[at].where
-            )
+            names = [name or None for row in rows for name in row.cuts.labels]
+            places = [place for row in rows for place in row.cuts.places]
+            ids, vocab = label_ids(names, self.classes, places.__getitem__)
             labels = (ids[:, None] == np.arange(len(vocab))).astype(np.float32) if self.one_hot else ids
             columns["label"] = ArrowColumn(arrays.from_numpy(labels), Field("class", vocab=vocab))
+        repeated = arrays.from_numpy(np.repeat(np.arange(len(rows)), [len(row.cuts.lengths) for row in rows]))
         for name in dict.fromkeys(["file", *rows[0].fields]):
             found = [row.fields.get(name, "") for row in rows]
             if name not in columns:
                 array = arrays.strings(found) if isinstance(found[0], str) else arrays.from_numpy(np.array(found))
-                columns[name] = ArrowColumn(array)
+                columns[name] = ArrowColumn(array.take(repeated))
         return columns
 
     def _tags(self, rows: list[_Row], notes: Notes) -> tuple[np.ndarray, Vocab]:
         """The class of each sample, and -100 where it has none."""
-        labelled = [(row.labels, row.where) for row in rows if row.labels is not None]
+        labelled = [(row.labels, row.cuts.places[0]) for row in rows if row.labels is not None]
         lists = {id(labels.names): (labels.names, where) for labels, where in reversed(labelled)}
         firsts = dict(zip(lists, arrays.starts_of([len(names) for names, _ in lists.values()]).tolist()))
         codes = np.concatenate([labels.codes + firsts[id(labels.names)] for labels, _ in labelled])

@@ -22,9 +22,26 @@ class Stream(NamedTuple):
     labels: Labels | None = None
 
 
+class Cuts(NamedTuple):
+    """The length, the class and the place of each of some series that lie end to end."""
+
+    lengths: np.ndarray
+    labels: list[str | None]
+    places: list[str]
+
+
+class Series(NamedTuple):
+    """Those of one file."""
+
+    values: np.ndarray  # (channels, samples), with NaN for what is missing.
+    cuts: Cuts
+    faults: dict[str, ValueError]  # By the place of each series that cannot be read. Its values are NaN.
+
+
 class Take(NamedTuple):
     """One recording, which becomes a row, or one for each stretch between its pauses."""
 
     streams: list[Stream]
     fields: dict[str, str | int | float]
     where: str
+    cuts: Cuts | None = None  # With them, it is many series without a clock. One at a time, they would be slow.

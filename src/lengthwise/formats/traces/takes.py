@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
+from lengthwise.data import arrays
 from lengthwise.data.notes import Notes
 from lengthwise.formats import files
 from lengthwise.formats.faults import Faults
 from lengthwise.formats.traces import cambridge, series, sheets, uea
 from lengthwise.formats.traces.recordings import Recording
-from lengthwise.formats.traces.stream import Stream, Take
+from lengthwise.formats.traces.stream import Cuts, Series, Stream, Take
 from lengthwise.formats.traces.tables import Parsed, TableReader
 
 _TASK_BYTES = 1 << 20
@@ -24,6 +24,7 @@ class Recordings:
 
     tables: TableReader
     in_rows: bool  # Each line of a table is a series.
+    are_resampled: bool  # Each series then gets a clock of its own.
     recordings: list[Recording]
     small: list[str]  # Those of their files that may be parsed together.
     notes: Notes
@@ -42,9 +43,10 @@ class Recordings:
             for values, own, where in uea.series_of(first, self.tables.options.encoding, faults.left_out):
                 yield Take([_stream("", values, where)], fields | own, where)
         elif (in_first := series.series_in(first, self.in_rows, self.tables, faults, parsed is None)) is not None:
-            others = (source for _, source in recording.parts[1:])
-            in_others = [series.series_in(each, True, self.tables, faults, parsed is None) or [] for each in others]
-            yield from self._series(recording, [in_first, *in_others], fields, faults)
+            others = (
+                series.series_in(each, True, self.tables, faults, parsed is None) for _, each in recording.parts[1:]
+            )
+            yield from self._series(recording, [in_first, *filter(None, others)], fields, faults)
         else:
             streams = []
             for sensor, source in recording.parts:
@@ -54,22 +56,39 @@ class Recordings:
             yield Take(streams, dict(fields), recording.where)
 
     def _series(
-        self, recording: Recording, each_file: list[list[series.Series]], fields: dict[str, str], faults: Faults
+        self, recording: Recording, each_file: list[Series], fields: dict[str, str], faults: Faults
     ) -> Iterator[Take]:
         """Line n of each file of the recording is a channel of series n."""
-        if len(set(map(len, each_file))) > 1:
+        lengths, labels, places = each_file[0].cuts
+        if any(len(each.cuts.lengths) != len(lengths) for each in each_file):
             raise ValueError(f"{recording.where}: the files of its sensors differ in their number of series.")
-        for parts in zip(*each_file):
+        starts = [arrays.starts_of(each.cuts.lengths) for each in each_file]
+        alone = np.arange(len(lengths)) if self.are_resampled else _irregular(each_file, starts)
+        for start, stop in pairwise(np.unique(np.concatenate([[0, len(lengths)], alone, alone + 1])).tolist()):
             try:
-                streams = [
-                    _stream(sensor, uea.bridged(part.numbers(), part.where, faults.left_out), part.where)
-                    for (sensor, _), part in zip(recording.parts, parts)
-                ]
+                streams = []
+                for (sensor, _), each, offsets in zip(recording.parts, each_file, starts):
+                    values, where = each.values[:, offsets[start] : offsets[stop]], each.cuts.places[start]
+                    if where in each.faults:
+                        raise each.faults[where]
+                    streams.append(_stream(sensor, uea.bridged(values, where, faults.left_out), where))
             except ValueError as error:
                 faults.add(error)
             else:
-                label = {} if parts[0].label is None else {"label": parts[0].label}
-                yield Take(streams, {**fields, **label}, parts[0].where)
+                label = {} if (name := labels[start]) is None else {"label": name}
+                cuts = Cuts(lengths[start:stop], labels[start:stop], places[start:stop]) if stop - start > 1 else None
+                yield Take(streams, {**fields, **label}, places[start], cuts)
+
+
+def _irregular(each_file: list[Series], starts: list[np.ndarray]) -> np.ndarray:
+    """The series that are empty, lack a value, or differ in length between the files."""
+    lengths = each_file[0].cuts.lengths
+    irregular = lengths == 0
+    for each, offsets in zip(each_file, starts):
+        irregular |= (each.cuts.lengths != lengths) | (not len(each.values))
+        if not (known := np.isfinite(each.values)).all():
+            irregular[offsets.searchsorted(np.flatnonzero(~known.all(axis=0)), "right") - 1] = True
+    return np.flatnonzero(irregular)
 
 
 def _prefixed(sensor: str, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -77,12 +96,9 @@ def _prefixed(sensor: str, names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _stream(sensor: str, values: np.ndarray, where: str) -> Stream:
-    return Stream(where, _numbered_names(sensor, len(values)), values)
-
-
-@lru_cache(maxsize=64)
-def _numbered_names(sensor: str, count: int) -> tuple[str, ...]:
-    return (sensor,) if sensor and count == 1 else _prefixed(sensor, tuple(map(str, range(count))))
+    if sensor and len(values) == 1:
+        return Stream(where, (sensor,), values)
+    return Stream(where, _prefixed(sensor, tuple(map(str, range(len(values))))), values)
 
 
 def in_tasks(recordings: list[Recording]) -> list[tuple[list[Recording], list[str]]]:

@@ -77,7 +77,7 @@ def bridged(values: np.ndarray, where: str, left_out: Counter[str]) -> np.ndarra
         return values
     if np.isinf(values).any():
         raise ValueError(f"{where}: a value is not finite. Fix or remove the line.")
-    if not known.any(axis=1).all():
+    if not known.size or not known.any(axis=1).all():
         raise ValueError(f"{where}: a channel has no values. Remove the line.")
     end = np.flatnonzero(known.any(axis=0))[-1] + 1
     left_out["missing values, bridged"] += int((~known[:, :end]).sum())
