@@ -123,6 +123,15 @@ def test_events_whose_later_blocks_are_written_otherwise(write):
     assert dataset[99_997] == {"user": 7, "count": 2.5, "name": " x", "score": None}
 
 
+def test_a_header_of_years_that_comes_again(write):
+    joined = lw.from_arrow(write("a.csv", "town,2020,2021\nA,1,2\ntown,2020,2021\nB,3,4\n"))
+    assert list(joined) == [{"town": "A", "2020": 1, "2021": 2}, {"town": "B", "2020": 3, "2021": 4}]
+    indexed = lw.from_arrow(write("c.csv", ",0,1\n0,5,6\n,0,1\n0,7,8\n"))
+    assert list(indexed) == [{"0": 5, "1": 6}, {"0": 7, "1": 8}]
+    numbered = lw.from_arrow(write("b.csv", "0,1\n5,NA\n0,1\n"))  # This row only looks like the header.
+    assert list(numbered) == [{"0": 5, "1": None}, {"0": 0, "1": 1}]
+
+
 def test_the_command_groups_and_labels(write, tmp_path):
     path = write("a.txt", "".join(f"{at % 2},{'AB'[at // 10]},{np.sin(at)};\n" for at in range(20)))
     command("prepare", "traces", path, tmp_path / "store", "--group", "0", "--label", "1", "--rate", "20")

@@ -14,7 +14,7 @@ import pyarrow.csv
 from lengthwise.base import limits
 from lengthwise.data import arrays
 from lengthwise.formats.lines import Lines
-from lengthwise.formats.table.dialect import SPACES, Dialect, class_name, split
+from lengthwise.formats.table.dialect import SPACES, Dialect, class_name, is_number, split
 
 
 @cache
@@ -100,8 +100,18 @@ class DelimitedBlock:
 
     @property
     def _header(self) -> tuple[str, ...]:
-        """What files that were joined end to end repeat. In a single column, that could be a row."""
-        return self.dialect.names if self.dialect.width > 1 else ()
+        """What files that were joined end to end repeat. A single name, or only numbers, could be a row."""
+        names = self.dialect.names
+        return names if self.dialect.width > 1 and not all(map(is_number, names)) else ()
+
+    def may_hide_header(self, numeric: list[int]) -> bool:
+        """Whether a repeated header could be among the rows, and pass for numbers in these columns."""
+        header = self._header
+        if not header or not all(not header[at] or is_number(header[at]) for at in numeric):
+            return False
+        words = (name for name in header if name and not is_number(name))
+        sign = next(words, f"\n{self.dialect.delimiter.join(header)}\n")
+        return sign.partition('"')[0].encode() in b"\n" + self.lines.data
 
     def _data(self) -> bytes:
         data = self.lines.data

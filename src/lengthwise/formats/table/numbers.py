@@ -53,7 +53,9 @@ def cells_of_each(tables: Sequence[Table], types: Types) -> list[Cells] | None:
 
 
 def _parsed(block: DelimitedBlock, types: Types) -> Cells | None:
-    """The cells, if pyarrow takes them as they are and no row is blank."""
+    """The cells, if pyarrow takes them as they are and no row is blank or repeats the header."""
+    if block.may_hide_header([at for at, kind in types.items() if arrays.is_number(kind)]):
+        return None
     with suppress(pa.ArrowInvalid):
         columns = block.parse(types)
         if not all(column.null_count or not arrays.is_number(column.type) for column in columns):
@@ -69,8 +71,10 @@ def as_cells(column: pa.Array) -> np.ndarray | pa.Array:
 
 
 def cells_in(block: DelimitedBlock, types: Types) -> Cells:
-    if cells := _parsed(block, types):
-        return cells
+    return _parsed(block, types) or _from_texts(block, types)
+
+
+def _from_texts(block: DelimitedBlock, types: Types) -> Cells:
     cells, names = {}, block.dialect.names
     for (at, kind), texts in zip(types.items(), block.texts(list(types))):
         if arrays.is_number(kind):
