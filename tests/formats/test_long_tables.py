@@ -123,6 +123,11 @@ def test_events_whose_later_blocks_are_written_otherwise(write):
     assert dataset[99_997] == {"user": 7, "count": 2.5, "name": " x", "score": None}
 
 
+def test_wide_digits_are_not_taken_for_text(write):
+    with pytest.raises(ValueError, match="line 3: '\uff12' in column 'b' is not a plain number"):
+        lw.from_arrow(write("a.csv", "a,b\n1,2\n1,\uff12\n"))
+
+
 def test_a_header_of_years_that_comes_again(write):
     joined = lw.from_arrow(write("a.csv", "town,2020,2021\nA,1,2\ntown,2020,2021\nB,3,4\n"))
     assert list(joined) == [{"town": "A", "2020": 1, "2021": 2}, {"town": "B", "2020": 3, "2021": 4}]

@@ -18,6 +18,7 @@ from lengthwise.formats.table.numbers import cells_in
 from lengthwise.formats.table.table import Table
 
 _Types = dict[str, pa.DataType | None]  # None is for text.
+_NUMBER = f"^(?:{NUMBER})$".replace(r"\d", r"\p{Nd}")  # As in Python, digits of any script count.
 
 
 def typed_tables(
@@ -44,7 +45,7 @@ def typed_tables(
 def _number_type(cells: pa.Array, decimal: str | None) -> pa.DataType | None:
     """A code such as "007" is text."""
     known = cells.filter(pc.invert(pc.match_substring_regex(cells, MISSING)))
-    if not pc.all(pc.match_substring_regex(known, f"^(?:{NUMBER})$", ignore_case=True)).as_py():
+    if not pc.all(pc.match_substring_regex(known, _NUMBER, ignore_case=True)).as_py():
         return None
     if pc.any(pc.match_substring_regex(known, r"^0\d")).as_py():
         return None
