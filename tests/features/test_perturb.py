@@ -30,7 +30,7 @@ def test_the_size_of_jitter_and_scaling():
 
 def test_jitter_is_normal_and_independent():
     noise = lw.Jitter(std=2)({"signal": np.zeros((1, 200_001), np.float32)}, np.random.default_rng(0))["signal"][0]
-    assert scipy.stats.kstest(noise, "norm", (0, 2)).pvalue > 0.01
+    assert scipy.stats.kstest(noise / 2, "norm").pvalue > 0.01
     for lag in (1, 100_001):  # The two halves come of the same draws.
         assert abs(np.corrcoef(noise[:-lag], noise[lag:])[0, 1]) < 0.01
         assert abs(np.corrcoef(noise[:-lag] ** 2, noise[lag:] ** 2)[0, 1]) < 0.01
