@@ -133,6 +133,8 @@ def test_a_header_of_years_that_comes_again(write):
     assert list(joined) == [{"town": "A", "2020": 1, "2021": 2}, {"town": "B", "2020": 3, "2021": 4}]
     indexed = lw.from_arrow(write("c.csv", ",0,1\n0,5,6\n,0,1\n0,7,8\n"))
     assert list(indexed) == [{"0": 5, "1": 6}, {"0": 7, "1": 8}]
+    spaced = lw.from_arrow(write("d.csv", '" town",2020\n" A",1\n" town",2020\nB,3\n'))
+    assert list(spaced) == [{"town": " A", "2020": 1}, {"town": "B", "2020": 3}]
     numbered = lw.from_arrow(write("b.csv", "0,1\n5,NA\n0,1\n"))  # This row only looks like the header.
     assert list(numbered) == [{"0": 5, "1": None}, {"0": 0, "1": 1}]
 

@@ -170,8 +170,9 @@ class DelimitedBlock:
         chosen = [pc.utf8_trim_whitespace(cells[at]) for at in columns]
         names = arrays.strings(list(self._header or [""] * len(cells)))
         sizes = arrays.to_numpy(pc.binary_length(chosen[0]))
-        if not sizes.all() or pc.any(pc.equal(chosen[0], names[columns[0]])).as_py():
-            cells = list(map(pc.utf8_trim_whitespace, cells))
+        is_shielded = b"\0" in self.lines.data
+        if is_shielded or not sizes.all() or pc.any(pc.equal(chosen[0], names[columns[0]])).as_py():
+            cells = [pc.utf8_trim_whitespace(pc.utf8_trim(each, "\0 \t") if is_shielded else each) for each in cells]
             filled = reduce(pc.add, map(pc.binary_length, cells)).cast(pa.bool_())
             kept = pc.and_(filled, reduce(pc.or_, map(pc.not_equal, cells, names)))
             chosen = [column.filter(kept) for column in chosen]
