@@ -1,6 +1,8 @@
+import os
+
 import numpy as np
 import pytest
-from helpers import contents, need, numbered
+from helpers import contents, need, numbered, python
 
 import lengthwise as lw
 
@@ -57,3 +59,57 @@ def test_a_part_of_a_pinned_array_is_not_refilled_while_it_is_copied():
     with torch.device("cuda"):  # This makes it the default device.
         sums = [batch["x"].sum() for batch in lw.Loader(dataset, output="torch", device="cuda", **options)]
     assert torch.stack(sums).tolist() == [number * 200_000 for number in range(300)]
+
+
+@pytest.mark.parametrize("task", ["causal", "packed", "classifier", "t5", "transducer"])
+def test_steps_give_the_weights_of_whole_shuffled_batches(task):
+    exact = need("integration.exact")
+    model, steps = exact.model_of(task).cuda(), exact.steps_of(task, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters(), exact.RATE)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # The weights to match are from the CPU.
+        for step in [*steps, *steps]:
+            for number, batch in enumerate(step):
+                exact.loss_of(task, model, step, batch, number).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    exact.assert_as_shuffled(task, model.cpu())
+
+
+@pytest.mark.filterwarnings("error:.*stock Trainer")
+@pytest.mark.parametrize("task", ["causal", "classifier", "t5"])
+@pytest.mark.parametrize("is_own", [True, False])
+def test_the_trainer_gives_them_too_and_predicts_in_order(task, is_own, tmp_path):
+    exact = need("integration.exact")
+    trainer = exact.trainer_of(task, tmp_path, is_own, use_cpu=False, dataloader_pin_memory=True)
+    trainer.train()
+    assert trainer.model.device.type == "cuda"
+    found = trainer.predict(trainer.train_dataset)
+    exact.assert_as_shuffled(task, trainer.model.cpu(), exact.stock_order(exact.own_rows(task)) if is_own else None)
+    whole = next(iter(exact.whole_batches(task, batch_size=exact.COUNT, order="sequential")))
+    assert (found.label_ids == whole["labels"].numpy()).all()
+    assert found.metrics["test_loss"] == pytest.approx(trainer.model.eval()(**whole).loss.item(), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error:.*stock Trainer")
+@pytest.mark.parametrize("task", ["causal", "packed", "classifier"])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_users_own_loss_in_mixed_precision(task, precision, tmp_path):
+    exact = need("integration.exact")
+    trainer = exact.trainer_of(task, tmp_path, False, exact.OwnLoss, use_cpu=False, **{precision: True})
+    trainer.train()
+    loader = exact.whole_batches(task, batch_size=exact.SIZE)
+    models = exact.model_of(task), exact.trained_on(task, [*loader, *loader]), trainer.model.cpu()
+    start, expected, found = (torch.nn.utils.parameters_to_vector(model.parameters()) for model in models)
+    assert (found - expected).norm() < 0.02 * (expected - start).norm()
+
+
+def test_jax_batches_on_the_device():
+    code = """
+import lengthwise as lw
+rows = lw.from_rows([{"x": [5, 6, 7]}, {"x": [8]}])
+x = next(iter(lw.Loader(rows, batch_size=2, order="sequential", output="jax", device="cuda")))["x"]
+print(x.device.platform, x.tolist())
+"""
+    pytest.importorskip("jax_plugins")
+    env = os.environ | {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    assert python(code, env=env).stdout.strip() == "gpu [[5, 6, 7], [8, 0, 0]]"
