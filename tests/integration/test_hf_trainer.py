@@ -118,6 +118,8 @@ def padded_rows(task, label_pad=-100, side="right"):
         return [*values, *padding] if side == "right" else [*padding, *values]
 
     rows = exact.own_rows(task)[:24]
+    if task == "causal":  # Nothing predicts the first token, and the stock Trainer of version 4 would count it.
+        rows = [row | {"labels": [-100, *row["labels"][1:]]} for row in rows]
     return [{name: padded(name, each) if np.ndim(each) else each for name, each in row.items()} for row in rows]
 
 
