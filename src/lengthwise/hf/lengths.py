@@ -21,7 +21,7 @@ def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
     names = [getattr(model, "main_input_name", "input_ids"), "input_ids"]
     names = [name for name in names if isinstance(first_row, Mapping) and _length(first_row.get(name))][:1]
     is_arrow = hasattr(dataset, "with_format")
-    is_computed = not is_arrow or dataset.format["type"] == "custom"
+    is_computed = computes_rows(dataset)
     if names and getattr(getattr(model, "config", None), "is_encoder_decoder", False):
         names += ["labels"] if _length(first_row.get("labels")) else []
     has_choices = names[:1] == ["input_ids"] and _length(first_row["input_ids"][0])
@@ -40,6 +40,11 @@ def items_of(dataset: Foreign, model: Foreign, length_column: str) -> Items:
     else:
         lengths = [_list_lengths(dataset, name) for name in names]
     return Items(len(dataset), lengths[0], lengths[1] if len(lengths) > 1 else None)
+
+
+def computes_rows(dataset: Foreign) -> bool:
+    """Whether its rows must be asked for one at a time, since no Arrow columns hold them as they are."""
+    return not hasattr(dataset, "with_format") or dataset.format["type"] == "custom"
 
 
 def are_equally_long(items: Items) -> bool:

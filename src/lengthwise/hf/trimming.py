@@ -5,7 +5,7 @@ import torch
 
 from lengthwise.base.aliases import Batch, Foreign
 from lengthwise.data.vocab import IGNORE
-from lengthwise.hf.lengths import Unsuited, padded_already
+from lengthwise.hf.lengths import Unsuited, computes_rows, padded_already
 from lengthwise.plan.spec import Items
 
 _ROWS_AT_ONCE = 1024
@@ -32,11 +32,11 @@ def trimmed_items(stock: Foreign, padded: Items) -> Items:
     dataset, width = stock.dataset, int(np.max(padded.lengths))
     if "attention_mask" not in dataset[0] or np.shape(dataset[0]["attention_mask"]) != (width,):
         raise padded_already(padded)
-    if hasattr(dataset, "with_format") and dataset.format["type"] != "custom":
+    if computes_rows(dataset):
+        masks = (np.asarray(dataset[row]["attention_mask"]) for row in range(len(dataset)))
+    else:
         tables = dataset.with_format("arrow", columns=["attention_mask"]).iter(_ROWS_AT_ONCE)
         masks = (table["attention_mask"].combine_chunks().flatten().to_numpy(False) for table in tables)
-    else:
-        masks = (np.asarray(dataset[row]["attention_mask"]) for row in range(len(dataset)))
     lengths = np.concatenate([_widths(each.reshape(-1, width) != 0) for each in masks])
     with torch.random.fork_rng(devices=[]):
         shortest = stock.collate_fn([dataset[int(lengths.argmin())]])

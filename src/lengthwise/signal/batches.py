@@ -1,4 +1,4 @@
-"""Find a column and its lengths in a batch."""
+"""Find a column and its lengths in a batch, and make its values ready for a kernel."""
 
 from collections.abc import Mapping
 
@@ -22,3 +22,8 @@ def features_of(batch: Batch, column: str) -> tuple[np.ndarray, np.ndarray]:
     if lengths.shape != values.shape[:1] or lengths.min(initial=0) < 0 or lengths.max(initial=0) > values.shape[1]:
         raise ValueError(f"'{column}_lengths' do not fit the shape {values.shape}. A transform must update them.")
     return values, lengths
+
+
+def computable(values: np.ndarray) -> np.ndarray:
+    """As floats that a kernel takes, which float16 is not."""
+    return values if values.dtype in (np.float32, np.float64) else values.astype(np.float32)

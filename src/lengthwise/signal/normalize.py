@@ -17,7 +17,7 @@ from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.field import Field
 from lengthwise.data.rows import Rows
-from lengthwise.signal.batches import features_of
+from lengthwise.signal.batches import computable, features_of
 
 _LANES = 64  # few channels are repeated to at least this many, so that the loops vectorise
 
@@ -99,14 +99,10 @@ class Normalize:
                 f"The statistics are for {np.size(self.mean)} value(s) a step, and {key!r} has the shape "
                 f"{given.shape}. Give this dataset the features or the channels of the one that they came from."
             )
-        values, width = _computable(given), np.size(self.mean)
+        values, width = computable(given), np.size(self.mean)
         mean, scale = (_tiled(each).astype(values.dtype) for each in (self.mean, 1 / self.std))
         _scale(values.reshape(len(values), values.shape[1] * width), lengths.astype(np.int64) * width, mean, scale)
         return values.astype(given.dtype, copy=False) if given.dtype.kind == "f" else values
-
-
-def _computable(values: np.ndarray) -> np.ndarray:
-    return values if values.dtype in (np.float32, np.float64) else values.astype(np.float32)
 
 
 def _tiled(per_channel: np.ndarray) -> np.ndarray:
@@ -115,7 +111,7 @@ def _tiled(per_channel: np.ndarray) -> np.ndarray:
 
 def _moments(column: Column, rows: slice) -> tuple[int, np.ndarray | int, np.ndarray | int]:
     """The number of steps, and each channel's mean and summed squared distance from it."""
-    values = _computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(column.arrow(rows.start, rows.stop)))[0]))
+    values = computable(arrays.to_numpy(arrays.steps_of(arrays.whole_array(column.arrow(rows.start, rows.stop)))[0]))
     if not len(values):
         return 0, 0, 0
     shift = _tiled(values[0]).astype(np.float64)  # keeps the sums small where the mean is large

@@ -11,7 +11,7 @@ from lengthwise.base.aliases import Batch, Names, Transform
 from lengthwise.base.checks import as_list, whole
 from lengthwise.base.jit import kernel
 from lengthwise.data.field import Field
-from lengthwise.signal.batches import features_of
+from lengthwise.signal.batches import computable, features_of
 
 
 def _floats_of(batch: Batch, column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -85,9 +85,8 @@ class Scale:
 
 
 def _as_steps(values: np.ndarray) -> np.ndarray:
-    """(B, T, channels) for a kernel, which takes no float16."""
-    computed = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-    return computed.reshape(*values.shape[:2], math.prod(values.shape[2:]))
+    """(B, T, channels), for a kernel."""
+    return computable(values).reshape(*values.shape[:2], math.prod(values.shape[2:]))
 
 
 @kernel
