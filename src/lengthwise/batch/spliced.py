@@ -38,3 +38,7 @@ class Spliced(Column):
             spans[:, 1] += sizes[rows]
             key.write(rows, key.column.fetch(rows), None if starts is None else starts[rows], spans, out)
         return out.ctypes.data + offsets[:-1] * out.itemsize, lengths, int(lengths.max(initial=0)), out
+
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        of_stretches = [stretch.key.column.excerpts(rows) for stretch in self._stretches]
+        return [b"".join(of_row) for of_row in zip(*of_stretches)]

@@ -51,6 +51,12 @@ class Chained(Column):
             found.update(zip(places.tolist(), part.stretches(own_rows, starts[places], counts[places])))
         return [found[place] for place in range(len(rows))]
 
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        found: dict[int, bytes] = {}
+        for part, places, own_rows in self._by_part(rows):
+            found.update(zip(places.tolist(), part.excerpts(own_rows)))
+        return [found[place] for place in range(len(rows))]
+
     def drawn(self, draw: Draw) -> Column:
         parts = [part.drawn(draw) for part in self.parts]
         return self if all(new is old for new, old in zip(parts, self.parts)) else Chained(parts, self.stated)

@@ -1,6 +1,7 @@
 """A column: it knows the length of each row, and gives the values of some rows on request."""
 
 import copy
+import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,7 @@ Values = tuple[np.ndarray, np.ndarray, int, object]
 Draw = tuple[int, int] | Literal["shortest", "longest"]
 _SCAN_BYTES = 16 << 20
 _SAMPLES = 16
+EXCERPT_BYTES = 64
 _UNSTATED = Field()
 # It takes a column of a store and some of its rows, and gives a column of those alone.
 ReadStored = Callable[[Any, np.ndarray], "Column"]
@@ -123,6 +125,15 @@ class Column(ABC):
         is_remote = origin is not None and origin.is_streamed
         rows = range(min(len(column), _SAMPLES)) if is_remote else range(0, len(column), len(column) // _SAMPLES + 1)
         return (column[row] for row in rows)
+
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        """A few bytes to recognise each row by.
+
+        They come from what a row is computed from, since its values can differ between processors and between runs.
+        """
+        addresses, lengths, _, _owner = self.fetch(rows)
+        sizes = np.minimum(lengths * self.step_bytes, EXCERPT_BYTES)
+        return list(map(ctypes.string_at, addresses.tolist(), sizes.tolist()))
 
     def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
         """Some rows as they are stored. `held` has the shared recordings that earlier rows hold, and is added to."""
@@ -265,6 +276,9 @@ class View(Column):
 
     def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
         return self.base.stretches(self.rows[rows], starts, counts)
+
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        return self.base.excerpts(self.rows[rows])
 
     def drawn(self, draw: Draw) -> Column:
         base = self.base.drawn(draw)

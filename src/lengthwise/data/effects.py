@@ -122,6 +122,9 @@ class Applied(Computed):
         draws = Draws(self._numbered(rows), self._key(*self._draw), self._choices(rows))
         return self._effect.run(self._effect._read(self._base, rows, draws), draws, self._field)
 
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        return self._base.excerpts(rows)
+
     def drawn(self, draw: Draw) -> Column:
         base = self._base.drawn(draw)
         if draw == self._draw or (base is self._base and not self._effect.is_random):

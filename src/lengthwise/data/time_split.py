@@ -32,6 +32,10 @@ class Stretch(Column):
     def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
         return self._base.stretches(rows, starts + self._starts[rows], counts)
 
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        starts = self._starts[rows].tolist()
+        return [str(start).encode() + excerpt for start, excerpt in zip(starts, self._base.excerpts(rows))]
+
     def drawn(self, draw: Draw) -> Column:
         base = self._base.drawn(draw)
         return self if base is self._base else Stretch(base, self._starts, self._stops, self.stated)

@@ -1,6 +1,5 @@
 """Schedules that plan all the rows of an epoch at once."""
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -14,7 +13,6 @@ from lengthwise.base.cached import cached_property
 from lengthwise.base.checks import checksum
 from lengthwise.batch.gather import Gather
 from lengthwise.batch.key import BatchShape
-from lengthwise.data.column import Column
 from lengthwise.data.dataset import Dataset
 from lengthwise.feed import schedule
 from lengthwise.feed.binding import Binding, Job
@@ -52,11 +50,11 @@ class _Whole(Schedule):
     def _identities(self) -> list[dict[str, Json]]:
         dataset = self._binding.dataset
         columns = list(dict.fromkeys(key.column for key in self._binding.gather.keys))
-        # The start of a few rows tells apart datasets that have the same lengths.
+        # Excerpts of a few rows tell apart datasets that have the same lengths.
         some = np.unique(np.linspace(0, len(dataset) - 1, 16).astype(np.int64))
-        heads = [_heads(column, some) for column in columns]
+        excerpts = [np.frombuffer(b"".join(column.excerpts(some)), np.uint8) for column in columns]
         # A state of version 1 may lack the last column, the labels, which fewer layouts read then.
-        sums = [checksum(*(each.lengths for each in columns[:stop]), *heads[:stop]) for stop in (None, -1)]
+        sums = [checksum(*(each.lengths for each in columns[:stop]), *excerpts[:stop]) for stop in (None, -1)]
         has_labels = len(columns) > 1 and bool(columns[0].field.targets)
         found = [{"dataset": f"{len(dataset)} rows, {each}", "layout": self._job.layout_text} for each in sums]
         return found if has_labels else found[:1]
@@ -64,13 +62,6 @@ class _Whole(Schedule):
     @cached_property
     def jobs(self) -> list[dict[str, Json]]:
         return [identity | self._planner.settings() for identity in self._identities()]
-
-
-def _heads(column: Column, rows: np.ndarray) -> np.ndarray:
-    """The first bytes of some rows."""
-    addresses, lengths, _, _owner = column.fetch(rows)
-    sizes = np.minimum(lengths * column.step_bytes, 64)
-    return np.frombuffer(b"".join(map(ctypes.string_at, addresses.tolist(), sizes.tolist())), np.uint8)
 
 
 class WholeBatches(_Whole, BatchSchedule):

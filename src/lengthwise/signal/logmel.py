@@ -126,7 +126,8 @@ class LogMel(Effect):
     @cached_property
     def _tables(self) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         bank = mel.filter_bank(self.style, self.n_mels, self.n_fft, self.sample_rate, self.f_min, self.f_max)
-        bands, bins = np.nonzero(bank)
+        # A strided array is contiguous once pickled, and would then get other compiled code, which may round otherwise.
+        bands, bins = map(np.ascontiguousarray, np.nonzero(bank))
         sparse = (np.searchsorted(bands, np.arange(self.n_mels + 1)), bins, bank[bands, bins].astype(np.float32))
         return (mel.window(self.window, self.win_length) * self.gain).astype(np.float32), sparse
 

@@ -14,7 +14,7 @@ from lengthwise.data.arrow_column import ArrowColumn
 from lengthwise.data.audio import mp3
 from lengthwise.data.audio import pieces as decoding
 from lengthwise.data.audio.pieces import PIECE
-from lengthwise.data.column import Column, Computed, Origin, ReadStored
+from lengthwise.data.column import EXCERPT_BYTES, Column, Computed, Origin, ReadStored
 
 # `bytes` is empty if the recording is at `path`, or if another row with the same `recording` holds it.
 ENCODED = pa.struct(
@@ -157,6 +157,13 @@ class EncodedAudio(Computed):
             raise ValueError(f"The audio of row {rows[short.argmax()]} is damaged. Check the store with `verify`.")
         forms = zip(sounds, pieces["rate"].tolist(), pieces["length"].tolist())
         return [decoding.resampled(sound, rate, self._rate, length) for sound, rate, length in forms]
+
+    def excerpts(self, rows: np.ndarray) -> list[bytes]:
+        """Files begin alike, so these are from the middle. Segments of one file differ in where they start."""
+        recordings = [self._recording(*place) for place in self._places(rows)]
+        middles = [data[len(data) // 2 :][:EXCERPT_BYTES].tobytes() for data in recordings]
+        starts = self._pieces(rows)[["anchor", "skip", "channel"]].tolist()
+        return [str(start).encode() + middle for start, middle in zip(starts, middles)]
 
     def encoded(self, rows: np.ndarray, held: set[int]) -> pa.Array:
         pieces, places = self._pieces(rows), self._places(rows)
