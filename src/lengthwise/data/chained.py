@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,8 @@ from lengthwise.base.cached import cached_property
 from lengthwise.data import arrays
 from lengthwise.data.column import Column, Draw, Origin, ReadStored, Values, View
 from lengthwise.data.field import Field
+
+_T = TypeVar("_T")
 
 
 class Chained(Column):
@@ -45,17 +48,18 @@ class Chained(Column):
             owners.append(owner)
         return addresses, lengths, int(lengths.max(initial=0)), owners
 
-    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
-        found: dict[int, np.ndarray] = {}
+    def _listed(self, rows: np.ndarray, ask: Callable[[Column, np.ndarray, np.ndarray], list[_T]]) -> list[_T]:
+        """One answer for each row, in their order. `ask` takes what `_by_part` gives."""
+        found: dict[int, _T] = {}
         for part, places, own_rows in self._by_part(rows):
-            found.update(zip(places.tolist(), part.stretches(own_rows, starts[places], counts[places])))
+            found.update(zip(places.tolist(), ask(part, places, own_rows)))
         return [found[place] for place in range(len(rows))]
 
+    def stretches(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+        return self._listed(rows, lambda part, places, some: part.stretches(some, starts[places], counts[places]))
+
     def excerpts(self, rows: np.ndarray) -> list[bytes]:
-        found: dict[int, bytes] = {}
-        for part, places, own_rows in self._by_part(rows):
-            found.update(zip(places.tolist(), part.excerpts(own_rows)))
-        return [found[place] for place in range(len(rows))]
+        return self._listed(rows, lambda part, _, some: part.excerpts(some))
 
     def drawn(self, draw: Draw) -> Column:
         parts = [part.drawn(draw) for part in self.parts]
