@@ -26,6 +26,10 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 
+# A mirror of the Hub may be set up with a timeout of years, and its client overflows on more than 24 days.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 86400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+
 
 @pytest.fixture(autouse=True)
 def fenced():
