@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -51,6 +52,8 @@ if len(args.groups) != 1:  # each group gets a fresh process, so that no library
     sys.exit(max(run.returncode for run in runs))
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if sys.platform == "linux":
+    multiprocessing.set_start_method("fork")  # By default, each worker of a peer would get its rows as a pickled copy.
 harness.only = args.only
 harness.plain_malloc = args.plain_malloc
 module = importlib.import_module(f"benchmarks.{args.groups[0]}")

@@ -95,6 +95,13 @@ def test_a_crop_of_a_recording_is_that_of_its_samples(write, codec):
         np.testing.assert_allclose(one["audio"], other["audio"], atol=0 if codec in ("wav", "flac") else 1e-4)
 
 
+def test_a_function_may_be_annotated_with_names_that_only_a_type_checker_imports():
+    def shift(values: Samples, rng: Generator) -> Samples:  # noqa: F821
+        return values + rng.uniform(1, 2)
+
+    assert 1 <= sounds([[0.0]]).apply("audio", shift)[0]["audio"][0] <= 2
+
+
 def test_gain_crop_features_and_functions():
     ramps = sounds([np.arange(1, 3001)] * 50)
     gains = [20 * np.log10(row["audio"][0]) for row in ramps.apply("audio", lw.Gain((-3, 9)))]

@@ -1,4 +1,4 @@
-"""A `cached_property` that takes no lock."""
+"""A `cached_property` whose value never changes once a thread has seen it."""
 
 from typing import TYPE_CHECKING
 
@@ -7,9 +7,9 @@ if TYPE_CHECKING:
 else:
 
     class cached_property:
-        """Python 3.11's has one lock for all instances, so threads that use two in opposite orders wait for ever.
+        """Two threads may both compute a value. Both then get the one that was ready first.
 
-        Here two threads may both compute a value. Both then get the one that was ready first.
+        Python's own would keep the later one, and so free arrays whose addresses a kernel may still hold.
         """
 
         def __init__(self, compute):

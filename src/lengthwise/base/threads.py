@@ -5,15 +5,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
-def in_order(
+def in_order[Task, Result](
     submit: Callable[[Task], Future[Result]], tasks: Iterable[Task], ahead: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """The results of `tasks` in order, with at most `ahead` more of them under way."""
     pending: deque[Future[Result]] = deque()
     for task in tasks:
@@ -24,9 +20,9 @@ def in_order(
         yield pending.popleft().result()
 
 
-def on_threads(
+def on_threads[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], threads: int, ahead: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`. Errors reach the caller, and closing the generator ends its threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="lengthwise")
     process = os.getpid()
@@ -45,9 +41,9 @@ def check_not_forked(process: int) -> None:
         raise RuntimeError("This iterator runs on threads, which a fork leaves behind. Start a new pass in the child.")
 
 
-def on_threads_if_several(
+def on_threads_if_several[Task, Result](
     function: Callable[[Task], Result], tasks: Iterator[Task], threads: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """A single task is done sooner than a thread starts."""
     first = list(islice(tasks, 2))
     tasks = chain(first, tasks)
@@ -57,7 +53,7 @@ def on_threads_if_several(
         yield from in_turn(function, tasks)
 
 
-def in_turn(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
+def in_turn[Task, Result](function: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result]:
     """Like `map`, which would take a StopIteration from the function for the end of the data. Here it is an error."""
     for task in tasks:
         yield function(task)

@@ -58,7 +58,7 @@ class _Text:
     held: tuple[int, int] = 0, 0  # The special tokens that the rows begin and end in already. Truncation spares these.
 
     @classmethod
-    def of(cls, column: Column, most: int | None) -> "_Text":
+    def of(cls, column: Column, most: int | None) -> _Text:
         vocab = column.field.vocab
         before, after = vocab.ends if vocab else ([], [])
         held = (len(before), len(after)) if (has_them := has_special_tokens(column)) else (0, 0)
@@ -117,7 +117,10 @@ class _Inputs(Gather):
             keys.append(labels)
             planned += [labels] if is_own_text else []
         super().__init__(dataset, keys, targets=keys[-1] if layout.labels else ids, planned_by=planned)
-        self.left_out = {"rows that are truncated": (self._cut > 0).sum(), "truncated tokens": self._cut.sum()}
+        self.left_out = {
+            "rows that are truncated": int((self._cut > 0).sum()),
+            "truncated tokens": int(self._cut.sum()),
+        }
 
     def _takes_types(self) -> bool:
         vocab, given = self._text.column.field.vocab, self._layout.token_types

@@ -106,7 +106,7 @@ class _Packs(Gather):
             self.parts = ListedParts(*self.parts.find(kept))
             self._sizes = self._sizes[kept]
             self._unlabelled = self._unlabelled[kept]
-            self.left_out = {**self.left_out, "pieces with no target": (~kept).sum()}
+            self.left_out = {**self.left_out, "pieces with no target": int((~kept).sum())}
             self.order_version = 2
 
     @cached_property

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,6 @@ from lengthwise.base.cached import cached_property
 from lengthwise.data import arrays
 from lengthwise.data.column import Column, Draw, Origin, ReadStored, Values, View
 from lengthwise.data.field import Field
-
-_T = TypeVar("_T")
 
 
 class Chained(Column):
@@ -48,9 +45,9 @@ class Chained(Column):
             owners.append(owner)
         return addresses, lengths, int(lengths.max(initial=0)), owners
 
-    def _listed(self, rows: np.ndarray, ask: Callable[[Column, np.ndarray, np.ndarray], list[_T]]) -> list[_T]:
+    def _listed[T](self, rows: np.ndarray, ask: Callable[[Column, np.ndarray, np.ndarray], list[T]]) -> list[T]:
         """One answer for each row, in their order. `ask` takes what `_by_part` gives."""
-        found: dict[int, _T] = {}
+        found: dict[int, T] = {}
         for part, places, own_rows in self._by_part(rows):
             found.update(zip(places.tolist(), ask(part, places, own_rows)))
         return [found[place] for place in range(len(rows))]

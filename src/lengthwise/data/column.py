@@ -37,7 +37,7 @@ class Origin(NamedTuple):
     sources: list[Any]  # Each is a store, or a range that stands for so many rows in memory.
     rows: np.ndarray | None = None  # Their numbers in the sources end to end, unless they are all of those, in order.
 
-    def chosen(self, rows: np.ndarray) -> "Origin":
+    def chosen(self, rows: np.ndarray) -> Origin:
         return Origin(self.sources, rows if self.rows is None else self.rows[rows])
 
     @property
@@ -56,7 +56,7 @@ class Column(ABC):
     is_computed = False  # Fetching a row takes work, so a part of one should be asked for by `stretches`.
     is_encoded = False  # It is stored as compressed audio, which `encoded` gives.
     is_blank = False  # Its lengths are real, and the values that it fetches are not.
-    whole: "Column | None" = None  # The column that this is a group of. Samples of values come from that.
+    whole: Column | None = None  # The column that this is a group of. Samples of values come from that.
 
     def __init__(self, type: pa.DataType, field: Field | None = None) -> None:
         self.type = type
@@ -106,7 +106,7 @@ class Column(ABC):
         _copy_end_to_end(addresses, offsets * self.step_bytes, steps.ctypes.data)
         return steps, offsets
 
-    def drawn(self, draw: Draw) -> "Column":
+    def drawn(self, draw: Draw) -> Column:
         """The column as its random effects make it in one epoch. Without any, that is the column itself."""
         return self
 
@@ -114,7 +114,7 @@ class Column(ABC):
         """None if no row is in a store."""
         return None
 
-    def within(self, rows: np.ndarray, read: ReadStored) -> "Column":
+    def within(self, rows: np.ndarray, read: ReadStored) -> Column:
         """A column of some rows that takes no time or memory for the others. `read` gives those that are stored."""
         return View(self, rows, self.stated)
 

@@ -36,24 +36,23 @@ Row = dict[str, Any]
 class Cutter(Protocol):
     """`Windows` is one."""
 
-    def as_rows(self, dataset: "Dataset", others: list[str]) -> "Dataset": ...
+    def as_rows(self, dataset: Dataset, others: list[str]) -> Dataset: ...
 
 
 class Dataset(Rows):
     """Rows of sequences, numbers and strings, in memory or mapped from a store. It never changes."""
 
-    _reopen: "partial[Dataset] | None" = None  # What comes from stores or effects pickles as this call.
-
     def __init__(self, columns: Mapping[str, Column], notes: Notes | None = None) -> None:
         super().__init__({name: decodable(column) for name, column in columns.items()}, notes)
+        self._reopen: partial[Dataset] | None = None  # What comes from stores or effects pickles as this call.
 
     @classmethod
-    def of(cls, rows: Rows) -> "Dataset":
+    def of(cls, rows: Rows) -> Dataset:
         """From rows on their way in, which is where the names of other libraries become fields."""
         return cls(translated(rows.by_name), rows.notes)
 
     @classmethod
-    def of_store(cls, store: Opened) -> "Dataset":
+    def of_store(cls, store: Opened) -> Dataset:
         dataset = cls.of(store.rows)
         dataset._reopen = partial(_load_again, store.path, store.sha256, store.cache_bytes)
         return dataset
@@ -122,7 +121,7 @@ class Dataset(Rows):
             raise ValueError("This column has no rate, so its rows have no duration. State one with `with_fields`.")
         return self.lengths(column) / rate
 
-    def apply(self, column: str, *effects: Effect | Function) -> "Dataset":
+    def apply(self, column: str, *effects: Effect | Function) -> Dataset:
         """A view in which `effects` change a column, one after the other, whenever its rows are fetched.
 
         The lengths that come of them are known ahead. Loaders draw anew in each epoch, from their seed and the row;
@@ -136,7 +135,7 @@ class Dataset(Rows):
         view._reopen = partial(Dataset.apply, self, column, *effects)
         return view
 
-    def drawn(self, draw: Draw) -> "Dataset":
+    def drawn(self, draw: Draw) -> Dataset:
         """The dataset as its random effects make it for a seed and an epoch."""
         columns = {name: column.drawn(draw) for name, column in self.by_name.items()}
         if all(columns[name] is column for name, column in self.by_name.items()):
@@ -149,7 +148,7 @@ class Dataset(Rows):
         """What a column holds, how it is padded, and which of its positions are targets."""
         return self.column(column).field
 
-    def with_fields(self, fields: Mapping[str, Field]) -> "Dataset":
+    def with_fields(self, fields: Mapping[str, Field]) -> Dataset:
         """A view in which some columns have other fields. `dataclasses.replace` changes a part of one."""
         stated = {name: mapping.restated(name, self.column(name), field) for name, field in fields.items()}
         for field in fields.values():
@@ -176,7 +175,7 @@ class Dataset(Rows):
             settings["sample_rate" if field.kind == "audio" else "rate"] = field.rate
         return settings
 
-    def select(self, rows: ArrayLike | slice) -> "Dataset":
+    def select(self, rows: ArrayLike | slice) -> Dataset:
         """A view of some rows, given as numbers, a slice or a mask. No values are copied."""
         rows = _row_numbers(rows, len(self))
         composed: dict[int, np.ndarray] = {}  # The columns of a view mostly share one list of rows.
@@ -198,7 +197,7 @@ class Dataset(Rows):
 
     def split(
         self, *fractions: float, seed: int = 0, group: ArrayLike | None = None, stratify: ArrayLike | None = None
-    ) -> list["Dataset"]:
+    ) -> list[Dataset]:
         """Random views with these fractions of the rows, and one more with the rest, if there is any.
 
         Rows that are equal in `group` stay on one side. Each class of `stratify` is split in the same
@@ -209,7 +208,7 @@ class Dataset(Rows):
         parts = split_rows(len(self), tuple(np.ravel(fractions).tolist()), whole("seed", seed, 0), groups, strata)
         return [self.select(rows) for rows in parts]
 
-    def split_time(self, *fractions: float, context: int = 0) -> list["Dataset"]:
+    def split_time(self, *fractions: float, context: int = 0) -> list[Dataset]:
         """Views with these fractions of each row's samples, in order, and one more with the rest, if there is any.
 
         Later parts start `context` samples early, for the past of their first forecast. Those are never targets.
@@ -221,7 +220,7 @@ class Dataset(Rows):
             view._reopen = self._reopen and partial(_part_in_time, self, fractions, context, number)
         return views
 
-    def group_by(self, key: Names, order: Names | None = None) -> "Dataset":
+    def group_by(self, key: Names, order: Names | None = None) -> Dataset:
         """One row for each value of `key`, in the order in which they first come. The other columns become sequences.
 
         `order` names the columns that sort the steps of a row. Classes become tags, and sequences are joined.
@@ -253,7 +252,7 @@ class Dataset(Rows):
         fields: Mapping[str, Field] | None = None,
         out: PathLike | None = None,
         overwrite: bool = False,
-    ) -> "Dataset":
+    ) -> Dataset:
         """A dataset in which the keys that `function(row)` returns add or replace columns, less those in `drop`.
 
         A returned column keeps the field of the column that it repeats, whole or in part, or else of the one that it
@@ -277,7 +276,7 @@ class Dataset(Rows):
         ]
         return pa.Table.from_arrays([column.arrow() for column in self.by_name.values()], schema=pa.schema(schema))
 
-    def save(self, path: PathLike, *, overwrite: bool = False, shard_bytes: int | None = None) -> "Dataset":
+    def save(self, path: PathLike, *, overwrite: bool = False, shard_bytes: int | None = None) -> Dataset:
         """Write a store, in a folder or at a URL such as `s3://bucket/name`, and return it opened."""
         size = PIECE_BYTES if shard_bytes is None else min(whole("shard_bytes", shard_bytes) // 8 + 1, PIECE_BYTES)
         return Dataset.of_store(write_store(self.pieces(size, set()), path, overwrite, shard_bytes))

@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 from abc import ABC, abstractmethod
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -137,7 +138,7 @@ class Applied(Computed):
     def within(self, rows: np.ndarray, read: ReadStored) -> Column:
         return self._over(self._base.within(rows, read), self._draw, self._numbered(rows))
 
-    def _over(self, base: Column, draw: Draw, numbers: np.ndarray | None) -> "Applied":
+    def _over(self, base: Column, draw: Draw, numbers: np.ndarray | None) -> Applied:
         column = copy.copy(self)
         column._base, column._draw, column._numbers, column.is_blank = base, draw, numbers, base.is_blank
         vars(column).pop("lengths", None)
@@ -180,7 +181,8 @@ class OwnFunction(Effect):
 
 def _takes_generator(function: Function) -> bool:
     with suppress(TypeError, ValueError):  # Some built-in functions have no signature.
-        parameters = inspect.signature(function).parameters.values()
+        # Annotations may hold names that only a type checker imports, so they are not evaluated.
+        parameters = inspect.signature(function, annotation_format=Format.STRING).parameters.values()
         placed = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         return len(placed) > 1 and (placed[1].default is placed[1].empty or placed[1].name == "rng")
     return False

@@ -80,7 +80,7 @@ class Field:
         return saved | {"vocab": self.vocab and self.vocab.to_json(), "settings": dict(self.settings)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Json], vocab: Vocab | None = None) -> "Field":
+    def from_json(cls, saved: Mapping[str, Json], vocab: Vocab | None = None) -> Field:
         """`vocab` is given where it was stored apart."""
         if vocab is None and saved["vocab"] is not None:
             vocab = Vocab.from_json(saved["vocab"])

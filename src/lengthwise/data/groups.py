@@ -93,7 +93,7 @@ class Groups:
             groups_before = int(source.groups.max()) + 1
         self._numbers = np.unique(np.concatenate([source.groups for source in self._sources]))
 
-    def _used_blocks(self, source: Store | range, first: int) -> "_Source":
+    def _used_blocks(self, source: Store | range, first: int) -> _Source:
         if isinstance(source, Store):
             blocks = source.blocks
         else:  # Rows in memory can be cut anywhere.
@@ -121,7 +121,7 @@ class Groups:
         total = checksum(shards, self._origin.rows, *(source.groups for source in self._sources))
         return f"{len(self.dataset)} rows in {len(self)} groups, {total}"
 
-    def _totals(self, count: Callable[["_Source"], np.ndarray]) -> np.ndarray:
+    def _totals(self, count: Callable[[_Source], np.ndarray]) -> np.ndarray:
         size = int(self._numbers[-1]) + 1
         totals = np.sum([np.bincount(each.groups, count(each), size) for each in self._sources], axis=0)
         return totals[self._numbers].astype(np.int64)

@@ -20,7 +20,7 @@ class Notes:
             if reading not in known and len(known) < _MOST_READINGS:
                 known.append(reading)
 
-    def update(self, *others: "Notes") -> "Notes":
+    def update(self, *others: Notes) -> Notes:
         for other in others:
             self.left_out.update({reason: int(count) for reason, count in other.left_out.items() if count})
             self.skipped += other.skipped

@@ -159,7 +159,7 @@ def _from_lists(lists: list[list[Any]], code: str) -> pa.Array | None:
     flat = FlatArray(code)
     try:
         deque(map(flat.fromlist, lists), maxlen=0)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         return None
     return arrays.sequences(np.asarray(flat), arrays.starts_of(list(map(len, lists))))
 

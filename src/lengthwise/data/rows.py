@@ -37,7 +37,7 @@ class Rows:
             raise ValueError(f"There is no column {brief(name)}. The columns are {listed(self.columns)}.")
         return self.by_name[name]
 
-    def piece(self, start: int, stop: int, held: set[int] | None = None) -> "Rows":
+    def piece(self, start: int, stop: int, held: set[int] | None = None) -> Rows:
         """A range of rows that stands alone. Only the first piece carries the notes.
 
         With `held`, audio stays encoded, and the pieces that share that set hold each recording once among them.
@@ -51,7 +51,7 @@ class Rows:
         """Ranges of rows of about `size` bytes; one, even if there are no rows."""
         return arrays.spans_of(sum(column.row_bytes() for column in self.by_name.values()), len(self), size)
 
-    def pieces(self, size: int = PIECE_BYTES, held: set[int] | None = None) -> Iterator["Rows"]:
+    def pieces(self, size: int = PIECE_BYTES, held: set[int] | None = None) -> Iterator[Rows]:
         return (self.piece(part.start, part.stop, held) for part in self.spans(size))
 
 

@@ -60,7 +60,7 @@ class Vocab:
     @classmethod
     def build(
         cls, kind: VocabKind, tokens: Iterable[Token], normalize: Form | None = "NFC", unknown: bool = False
-    ) -> "Vocab":
+    ) -> Vocab:
         """The vocabulary of `tokens`, sorted, so that the order in which they were met does not matter."""
         if kind != "label":
             empty = cls(kind, SPECIALS[: 3 + unknown], normalize, 0, 1, 2, 3 if unknown else None)
@@ -71,7 +71,7 @@ class Vocab:
         numbered = all(isinstance(label, str) and label.removeprefix("-").isdecimal() for label in labels)
         return cls(kind, tuple(sorted(sorted(labels), key=int) if numbered else sorted(labels)))
 
-    def of_words(self, words: pa.Array) -> tuple["Vocab", np.ndarray]:
+    def of_words(self, words: pa.Array) -> tuple[Vocab, np.ndarray]:
         """A vocabulary like this one, but of these distinct strings, sorted; and the id of each."""
         order = pc.sort_indices(words)
         empty = self.build(self.kind, (), self.normalize, self.unk_id is not None)
@@ -219,7 +219,7 @@ class Vocab:
     def _pieces(self) -> dict[int, Any]:
         return dict(enumerate(self.tokens)) | dict.fromkeys(self._silent, None if self.kind == "label" else "")
 
-    def with_unknown(self) -> "Vocab":
+    def with_unknown(self) -> Vocab:
         """This vocabulary with an id for every token that it lacks. The other ids stay as they are."""
         if self.unk_id is not None or self.kind not in ("char", "token"):
             return self
@@ -231,7 +231,7 @@ class Vocab:
         return rules | {"tokens": list(self.tokens), "ends": self.saved_ends} | subwords
 
     @classmethod
-    def from_json(cls, saved: Json) -> "Vocab":
+    def from_json(cls, saved: Json) -> Vocab:
         rules = {name: saved[name] for name in (*_RULES, "tokenizer_json")}
         later = {name: saved[name] for name in _LATER if name in saved}
         return cls(**rules, **later, entries=tuple(saved["tokens"]), saved_ends=saved.get("ends"))
@@ -241,7 +241,7 @@ class Vocab:
         Path(path).write_text(json.dumps(self.to_json()), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: PathLike) -> "Vocab":
+    def load(cls, path: PathLike) -> Vocab:
         """Read a file that `save` wrote."""
         try:
             vocab = cls.from_json(json.loads(Path(path).read_bytes()))

@@ -50,7 +50,7 @@ class BatchBuilder:
         self._transforms = [each.for_keys(fields) if isinstance(each, FieldAware) else each for each in given]
         self.widths: dict[int, dict[str, int]] = {}  # What `widths_for` gives. Groups of one dataset share theirs.
 
-    def with_gather(self, gather: Gather) -> "BatchBuilder":
+    def with_gather(self, gather: Gather) -> BatchBuilder:
         builder = copy(self)
         builder.gather = gather
         return builder

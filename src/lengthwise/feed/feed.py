@@ -3,7 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from lengthwise.base.aliases import Foreign, Json
 from lengthwise.base.checks import as_list, brief, whole
@@ -22,13 +22,11 @@ from lengthwise.plan.orders import Batches
 from lengthwise.plan.planner import checked_order
 from lengthwise.plan.spec import Sizing
 
-Yielded = TypeVar("Yielded")
-Scheduled = TypeVar("Scheduled", bound=Schedule)
 Framework = Literal["numpy", "torch", "jax", "tensorflow"]
 _LIMITS = "batch_size", "max_tokens", "max_attention", "pad_to_multiple", "max_shapes"
 
 
-class Feed(Epochs, Generic[Yielded, Scheduled]):
+class Feed[Yielded, Scheduled: Schedule](Epochs):
     def _start(self, dataset: Dataset, layout: Layout, options: dict[str, Foreign]) -> None:
         """`options` are the other arguments that it is made with."""
         if not isinstance(dataset, Dataset):

@@ -21,7 +21,7 @@ class Output:
     def __init__(self) -> None:
         self.memory = BatchShape(Pool().empty, least_values=POOLED_VALUES)
 
-    def for_pass(self) -> "Output":
+    def for_pass(self) -> Output:
         return self
 
     def receive(self, sent: Foreign) -> Batch:
@@ -169,7 +169,7 @@ class _TensorFlow(Output):
             try:
                 kind, number = _kind_and_number(device if isinstance(device, int) else str(device))
                 self._device = self._tf.config.list_logical_devices(kind.upper())[number].name
-            except (IndexError, ValueError):
+            except IndexError, ValueError:
                 raise _absent(device, "TensorFlow does not list it") from None
 
     def receive(self, sent: Batch) -> Batch:

@@ -6,7 +6,7 @@ from itertools import islice
 from time import perf_counter
 
 from lengthwise.base.checks import cores
-from lengthwise.base.threads import Result, Task, on_threads
+from lengthwise.base.threads import on_threads
 
 _WORTH_A_THREAD = 300e-6  # seconds a batch; below this, handing it over costs more than it saves
 _TIMED = 3
@@ -22,7 +22,7 @@ class Prefetch:
         self._threads, self._least = threads, least
         self._times: list[float] = []
 
-    def __call__(self, make: Callable[[Task], Result], rows: Iterator[Task]) -> Generator[Result, None, None]:
+    def __call__[Task, Result](self, make: Callable[[Task], Result], rows: Iterator[Task]) -> Generator[Result]:
         if self._threads is None:
             yield from (self._timed(make, row) for row in islice(rows, _TIMED))
             if len(self._times) >= _TIMED:  # the quickest counts, since the first may include compilation
@@ -39,7 +39,7 @@ class Prefetch:
         share = max(cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)  # Other ranks need cores too.
         return max(min(cores(), _COPYING_THREADS), min(share, _COMPUTING_THREADS) if seconds > _COMPUTING else 0)
 
-    def _timed(self, make: Callable[[Task], Result], row: Task) -> Result:
+    def _timed[Task, Result](self, make: Callable[[Task], Result], row: Task) -> Result:
         start = perf_counter()
         batch = make(row)
         self._times.append(perf_counter() - start)

@@ -59,7 +59,7 @@ class ReadAhead:
         else:
             yield as_lists(batches.table)
 
-    def _fetching(self, batches: Batches) -> Generator[list[int], None, None]:
+    def _fetching(self, batches: Batches) -> Generator[list[int]]:
         table = batches.table
         count = self._groups  # Under `Blocks`, only the rows of a whole group lie side by side.
         if count == 1:

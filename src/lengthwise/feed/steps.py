@@ -54,7 +54,7 @@ class Step:
     def __repr__(self) -> str:
         return f"Step({self.rows:,} rows, {len(self)} batches on this rank)"
 
-    def to(self, device: Foreign, non_blocking: bool = False) -> "Step":
+    def to(self, device: Foreign, non_blocking: bool = False) -> Step:
         """The same step, with PyTorch's tensors moved as each batch is made. Lightning calls this."""
 
         def moved(number: int) -> Batch:

@@ -58,7 +58,7 @@ class Weigher:
         """The same for a gather of the whole dataset, which has not been tallied."""
         return self.weights(gather) if self.balance is None else self._balanced(*self.tally(gather))
 
-    def tally(self, gather: Gather) -> tuple[list["_Class"], np.ndarray]:
+    def tally(self, gather: Gather) -> tuple[list[_Class], np.ndarray]:
         assert self.balance is not None
         classes, codes = self._classes_in(gather)
         sizes = np.broadcast_to(gather.targets if self.balance.of == "targets" else 1, len(codes))
@@ -66,7 +66,7 @@ class Weigher:
             each.total += total
         return classes, codes
 
-    def _classes_in(self, gather: Gather) -> tuple[list["_Class"], np.ndarray]:
+    def _classes_in(self, gather: Gather) -> tuple[list[_Class], np.ndarray]:
         """The classes that the rows have, and the place among those of each item's."""
         assert self.balance is not None
         name = self.balance.column
@@ -88,12 +88,12 @@ class Weigher:
             classes.append(self._classes.setdefault(key, found))
         return classes, codes[rows]
 
-    def _balanced(self, classes: list["_Class"], codes: np.ndarray) -> np.ndarray:
+    def _balanced(self, classes: list[_Class], codes: np.ndarray) -> np.ndarray:
         shares = self._shares
         return np.array([shares.get(each, 0) / max(each.total, 1) for each in classes])[codes]
 
     @cached_property
-    def _shares(self) -> dict["_Class", float]:
+    def _shares(self) -> dict[_Class, float]:
         balance = self.balance
         assert balance is not None
         labelled = [each for each in self._classes.values() if each.is_labelled]

@@ -15,7 +15,7 @@ from typing import Literal, get_args
 
 from lengthwise.base.aliases import Foreign
 from lengthwise.base.checks import cores, one_of, optional, whole
-from lengthwise.base.threads import Task, in_order, on_threads_if_several
+from lengthwise.base.threads import in_order, on_threads_if_several
 from lengthwise.data.rows import Rows
 from lengthwise.data.store.jobs import OneThread, Piece
 from lengthwise.data.store.manifest import Manifest
@@ -29,7 +29,7 @@ class Threads(OneThread):
         super().__init__()
         self._workers = workers or cores()
 
-    def pieces(self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece, None, None]:
+    def pieces[Task](self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece]:
         return on_threads_if_several(lambda task: Piece.of(read(task)), tasks, self._workers)
 
     def rows_of(self, piece: Piece) -> Rows:
@@ -46,7 +46,7 @@ class Ray:
         self._read, self._write = ray.remote(num_returns=2)(_read), ray.remote(_write)
         self._writing: deque[Foreign] = deque(maxlen=self.at_once)
 
-    def pieces(self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece, None, None]:
+    def pieces[Task](self, read: Callable[[Task], Rows], tasks: Iterator[Task]) -> Generator[Piece]:
         shared, references = self._ray.put(read), deque[Foreign]()
 
         def submit(task: Task) -> Future[Piece]:
@@ -81,7 +81,7 @@ class Ray:
             raise error.cause from None
 
 
-def _read(read: Callable[[Task], Rows], task: Task) -> tuple[Piece, Rows]:
+def _read[Task](read: Callable[[Task], Rows], task: Task) -> tuple[Piece, Rows]:
     rows = read(task)
     return Piece.of(rows)._replace(rows=None), rows
 

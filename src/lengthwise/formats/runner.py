@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from lengthwise.base.aliases import PathLike
 from lengthwise.base.checks import brief
-from lengthwise.base.threads import Task
 from lengthwise.data.dataset import Dataset
 from lengthwise.data.rows import Rows, join
 from lengthwise.data.store.jobs import Piece
@@ -27,7 +26,7 @@ class Run(NamedTuple):
     progress: bool
 
 
-def read_with(
+def read_with[Task](
     read: Callable[[Task], Dataset],
     tasks: Iterable[Task],
     *,
@@ -55,14 +54,14 @@ def read_with(
     return run(partial(_checked, read), tasks, "The input", Run(out, overwrite, shard_bytes, engine, workers, progress))
 
 
-def _checked(read: Callable[[Task], Dataset], task: Task) -> Rows:
+def _checked[Task](read: Callable[[Task], Dataset], task: Task) -> Rows:
     rows = read(task)
     if not isinstance(rows, Dataset):
         raise TypeError(f"`read` must return a dataset, such as `from_rows` gives, not {brief(rows)}")
     return rows.piece(0, len(rows), set())
 
 
-def run(
+def run[Task](
     read: Callable[[Task], Rows],
     tasks: Iterable[Task],
     source: object,
@@ -77,7 +76,7 @@ def run(
     has segments of shared recordings.
     """
 
-    def pieces(engine: Threads | Ray, done: int) -> Generator[Piece, None, None]:
+    def pieces(engine: Threads | Ray, done: int) -> Generator[Piece]:
         rows, fault = 0, ""
         left_out: set[str] = set()
         names: dict[str, None] = {}
@@ -121,9 +120,7 @@ def _bar(shown: bool, total: int | None) -> Iterator[Callable[[int], None]]:
 
     columns = ("{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):  # Rich 13 would end even a hidden bar with an empty line.
-        yield lambda rows: None
-        return
-    with progress.Progress(*columns, console=console, transient=True) as bar:
+    is_seen = console.is_terminal or console.is_jupyter
+    with progress.Progress(*columns, console=console, transient=True, disable=not is_seen) as bar:
         task = bar.add_task("Reading", total=total)
         yield lambda rows: bar.update(task, advance=1, description=f"{rows:,} rows")

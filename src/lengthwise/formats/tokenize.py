@@ -37,9 +37,7 @@ class Tokenizer:
     function: Split | None = None
 
     @classmethod
-    def of(
-        cls, tokenizer: GivenTokenizer, given: GivenVocab | None, normalize: GivenForm, unknown: bool
-    ) -> "Tokenizer":
+    def of(cls, tokenizer: GivenTokenizer, given: GivenVocab | None, normalize: GivenForm, unknown: bool) -> Tokenizer:
         form = "NFC" if normalize == "auto" else normalize
         function = None
         tokenizer = getattr(tokenizer, "tokenizer", tokenizer) if hasattr(tokenizer, "feature_extractor") else tokenizer

@@ -15,7 +15,7 @@ class Words(NamedTuple):
     firsts: np.ndarray  # Where each word starts among the subwords, and last where all end.
 
     @classmethod
-    def of(cls, rows: pa.Array, vocab: Vocab) -> "Words":
+    def of(cls, rows: pa.Array, vocab: Vocab) -> Words:
         words, offsets = arrays.steps_of(rows)
         coded = words.dictionary_encode()
         distinct = vocab.subwords.encode_words(coded.dictionary.to_pylist())

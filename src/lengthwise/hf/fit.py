@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from annotationlib import Format
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -26,7 +27,8 @@ def check_fit(trainer: Foreign, gather: Gather) -> None:
         _check_tokenizer(text, getattr(trainer.processing_class, "tokenizer", trainer.processing_class), model)
     if not isinstance(model, PreTrainedModel):
         return
-    if model.main_input_name not in vocabs and not vocabs.keys() & inspect.signature(model.forward).parameters.keys():
+    taken = inspect.signature(model.forward, annotation_format=Format.STRING).parameters
+    if model.main_input_name not in vocabs and not vocabs.keys() & taken.keys():
         raise ValueError(
             f"The model takes {model.main_input_name!r}, and this layout gives {listed(vocabs)}. Use ModelInputs or "
             "Packed for text, and AudioInputs for speech."

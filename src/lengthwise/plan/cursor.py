@@ -16,7 +16,7 @@ class Position(NamedTuple):
     world_size: int = 1
     earlier: tuple[tuple[int, int], ...] = ()  # (ranks, steps) of this epoch, from before that number changed
 
-    def on(self, ranks: int) -> "Position":
+    def on(self, ranks: int) -> Position:
         if ranks == self.world_size:
             return self
         earlier = (*self.earlier, (self.world_size, self.step)) if self.step else self.earlier
@@ -26,7 +26,7 @@ class Position(NamedTuple):
         return self._asdict() | {"earlier": [list(each) for each in self.earlier]}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Json]) -> "Position":
+    def from_json(cls, saved: Mapping[str, Json]) -> Position:
         epoch, step = whole("epoch", saved["epoch"], 0), whole("step", saved["step"], 0)
         earlier = tuple((whole("ranks", ranks), whole("steps", steps)) for ranks, steps in saved["earlier"])
         return cls(epoch, step, whole("world_size", saved["world_size"]), earlier)

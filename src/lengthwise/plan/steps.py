@@ -36,7 +36,7 @@ class StepCutter:
         scale = 0 if seconds is None else 1 / max(seconds.mean(), 1)
         self._costs = Costs(*map(float, (*budget.limits, price, scale)))
 
-    def with_items(self, items: Items) -> "StepCutter":
+    def with_items(self, items: Items) -> StepCutter:
         """For the same items in an epoch in which they are shorter."""
         cutter = copy(self)
         cutter.items, cutter.budgeted = items, budgeted_items(items, self.budget)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,6 @@ from lengthwise.signal.batches import features_of
 Style = Literal["torchaudio", "whisper", "kaldi", "librosa"]
 Window = Literal["hann", "hamming", "blackman", "rectangular", "povey"]
 Log = Literal["ln", "log10", "db", "log1p", "whisper", "none"]
-_Count = TypeVar("_Count", int, np.ndarray)
 _BY_STYLE: Any = None  # This default is replaced by the value of the library that `style` names.
 _BLOCK_VALUES = 1 << 17
 
@@ -91,17 +90,17 @@ class LogMel(Effect):
             raise ValueError(f"Need 0 <= f_min < f_max <= {rate / 2:g} and floor > 0, got {self}")
 
     @classmethod
-    def of(cls, dataset: Dataset, column: str = "audio") -> "LogMel":
+    def of(cls, dataset: Dataset, column: str = "audio") -> LogMel:
         """The features that a dataset was prepared with, to compute the same ones at inference."""
         if "features" not in dataset.settings(column):
             raise ValueError(f"Column {column!r} was not read with `features`.")
         return cls(**dataset.settings(column)["features"])
 
-    def on(self, column: str = "audio") -> "_InLoader":
+    def on(self, column: str = "audio") -> _InLoader:
         """A transform that turns a batch's samples into features, and its lengths into frames."""
         return _InLoader(self, column)
 
-    def frames(self, samples: _Count) -> _Count:
+    def frames[Count: (int, np.ndarray)](self, samples: Count) -> Count:
         """The number of frames for a number of samples."""
         if self.style == "kaldi":
             return ((samples - self.win_length) // self.hop_length + 1) * (samples >= self.win_length)

@@ -63,7 +63,7 @@ class Normalize:
         Path(path).write_text(json.dumps(saved), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: PathLike) -> "Normalize":
+    def load(cls, path: PathLike) -> Normalize:
         """Read a file that `save` wrote."""
         loaded = cls.__new__(cls)
         try:

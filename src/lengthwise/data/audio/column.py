@@ -27,7 +27,7 @@ SAMPLES = pa.large_list(pa.float32())
 
 def encoded_rows(pieces: np.ndarray, recordings: list[np.ndarray | bytes], paths: list[bytes]) -> pa.Array:
     def binaries(values: list[np.ndarray | bytes] | list[bytes]) -> pa.Array:
-        return arrays.binaries(b"".join(values), arrays.starts_of(list(map(len, values))), pa.large_binary())  # type: ignore[arg-type]
+        return arrays.binaries(b"".join(values), arrays.starts_of(list(map(len, values))), pa.large_binary())
 
     numbers = [arrays.from_numpy(pieces[name]) for name in PIECE.names or ()]
     return pa.StructArray.from_arrays([binaries(recordings), binaries(paths), *numbers], fields=list(ENCODED))
@@ -67,7 +67,7 @@ class EncodedAudio(Computed):
         return read(self._stored, rows).with_field(self.stated)
 
     @cached_property
-    def _chunks(self) -> list["_Chunk"]:
+    def _chunks(self) -> list[_Chunk]:
         return [_Chunk(chunk) for chunk in self._stored.data.chunks]
 
     @cached_property
@@ -95,7 +95,7 @@ class EncodedAudio(Computed):
         order = np.argsort(marks)
         return marks[order], np.concatenate([some + first for some, first in zip(rows, self._firsts)])[order]
 
-    def _places(self, rows: np.ndarray) -> list[tuple["_Chunk", int]]:
+    def _places(self, rows: np.ndarray) -> list[tuple[_Chunk, int]]:
         numbers = self._firsts.searchsorted(rows, "right") - 1
         return [
             (self._chunks[number], at) for number, at in zip(numbers.tolist(), (rows - self._firsts[numbers]).tolist())
@@ -107,7 +107,7 @@ class EncodedAudio(Computed):
         _gather_records(self._addresses, _SIZES, numbers, rows - self._firsts[numbers], pieces.ctypes.data)
         return pieces
 
-    def _held(self, chunk: "_Chunk", at: int) -> np.ndarray:
+    def _held(self, chunk: _Chunk, at: int) -> np.ndarray:
         """The bytes of a row's recording, which are none if it is left in its file."""
         data = chunk.recording(at)
         if len(data) or chunk.path(at):
@@ -121,7 +121,7 @@ class EncodedAudio(Computed):
         ((chunk, at),) = self._places(holders[place : place + 1])
         return chunk.recording(at)
 
-    def _recording(self, chunk: "_Chunk", at: int) -> np.ndarray:
+    def _recording(self, chunk: _Chunk, at: int) -> np.ndarray:
         data = self._held(chunk, at)
         if len(data):
             return data

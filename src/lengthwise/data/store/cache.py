@@ -92,7 +92,7 @@ class Cache:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep it.
             os.close(descriptor)
 
-    def _claim(self, path: Path, size: int) -> tuple["_Entry", bool]:
+    def _claim(self, path: Path, size: int) -> tuple[_Entry, bool]:
         """The entry, and whether it is the caller's to fill."""
         import fcntl
 
@@ -131,7 +131,7 @@ class Cache:
         return excess <= 0
 
     def _fill(
-        self, entry: "_Entry", spans: Sequence[Span], offsets: list[int], fetch: Callable[[Span], pa.Buffer]
+        self, entry: _Entry, spans: Sequence[Span], offsets: list[int], fetch: Callable[[Span], pa.Buffer]
     ) -> None:
         def bring(number: int) -> None:
             data, offset = memoryview(fetch(spans[number])), offsets[number]
@@ -142,7 +142,7 @@ class Cache:
 
         list(on_threads_if_several(bring, iter(range(len(spans))), TRANSFERS))
 
-    def _remove(self, entry: "_Entry") -> None:
+    def _remove(self, entry: _Entry) -> None:
         with _as_no_room(), self._alone():
             if os.fstat(entry.descriptor).st_nlink:  # Otherwise its name may be that of a new entry by now.
                 entry.path.unlink()

@@ -31,7 +31,7 @@ class Piece(NamedTuple):
     shares_recordings: bool
 
     @classmethod
-    def of(cls, rows: Rows) -> "Piece":
+    def of(cls, rows: Rows) -> Piece:
         data = [column.arrow() for column in rows.by_name.values()]
         audio = [chunk for each in data if each.type == ENCODED for chunk in each.chunks]
         shares = any(arrays.to_numpy(chunk.field("recording")).any() for chunk in audio)

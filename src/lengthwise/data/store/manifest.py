@@ -27,7 +27,7 @@ class File(NamedTuple):
     sha256: str
 
     @classmethod
-    def of(cls, number: int, ending: str, size: int, sha256: str) -> "File":
+    def of(cls, number: int, ending: str, size: int, sha256: str) -> File:
         """A file is named by its content, so a name never comes to mean other bytes."""
         return cls(f"{number:05}-{sha256[:16]}.{ending}", size, sha256)
 
@@ -53,7 +53,7 @@ class Shard(NamedTuple):
         return self._asdict() | {"outline": self.outline and self.outline._asdict()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Json]) -> "Shard":
+    def from_json(cls, saved: dict[str, Json]) -> Shard:
         shard = cls(**saved)
         return shard._replace(outline=saved.get("outline") and File(**saved["outline"]))
 
@@ -99,7 +99,7 @@ class Manifest:
         return f"{{\n{lines}\n}}\n".encode()
 
     @classmethod
-    def decode(cls, data: bytes, where: object) -> "Manifest":
+    def decode(cls, data: bytes, where: object) -> Manifest:
         content = _parse(data)
         if content is None:
             raise ValueError(f"{where}: {NAME} is damaged, or is not that of a lengthwise store.")
@@ -141,7 +141,7 @@ def _sum(content: dict[str, Json]) -> str:
 def _parse(data: bytes) -> dict[str, Json] | None:
     try:
         content = json.loads(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return content if isinstance(content, dict) and content.get("format") == "lengthwise" else None
 

@@ -110,6 +110,6 @@ def _has(folder: Path, file: File, is_doubted: bool) -> bool:
         if is_doubted or (status.st_size, status.st_mtime) != (file.bytes, _CHECKED):
             check_sum(folder, file)
             os.utime(folder / file.file, (_CHECKED, _CHECKED))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return False
     return True

@@ -106,7 +106,7 @@ class Folder(Place):
 def _is_whole(folder: Path, file: File) -> bool:
     try:
         check_sum(folder, file)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return False
     return True
 

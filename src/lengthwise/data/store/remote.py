@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from threading import Event
 from time import monotonic
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -19,8 +18,6 @@ import pyarrow as pa
 from lengthwise.data.store import manifest as manifests
 from lengthwise.data.store.manifest import File
 from lengthwise.data.store.shards import Span, sha256_of
-
-Result = TypeVar("Result")
 
 TRANSFERS = 16  # At a time. A bucket takes tens of milliseconds to answer, and gives each about 80 MB a second.
 PATIENCE = 60  # The seconds for which a server may be away.
@@ -154,7 +151,9 @@ class Remote:
         with _if_permitted(), suppress(FileNotFoundError):
             self._fs.delete_file(self._path(name))
 
-    def _retried(self, verb: str, name: str, attempt: Callable[[], Result], stopped: Event | None = None) -> Result:
+    def _retried[Result](
+        self, verb: str, name: str, attempt: Callable[[], Result], stopped: Event | None = None
+    ) -> Result:
         stopped, deadline = stopped or Event(), None
         for attempts in count(1):
             try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from threading import Event, Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +23,6 @@ from lengthwise.data.store.mapped import Mapped
 from lengthwise.data.store.outline import MARKS, Outline
 from lengthwise.data.store.remote import TRANSFERS
 from lengthwise.data.store.shards import MAGIC_BYTES, Span, damaged
-
-Kept = TypeVar("Kept")
 
 _OPENED_ON_THREADS = 1 << 30  # Opening a store this large is mostly waiting for the disk.
 _OPEN_OUTLINES = 40  # Those of a group. Groups that are counted one after the other have much the same ones.
@@ -48,7 +46,7 @@ class _Recent:
         self._most, self._lock = most, Lock()
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
 
-    def get(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+    def get[Kept](self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         with self._lock:
             found = self._kept.pop(key, None)
         found = make() if found is None else found

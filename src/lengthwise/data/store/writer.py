@@ -45,7 +45,7 @@ def write_store(
 @contextmanager
 def writing(
     path: PathLike, overwrite: bool, shard_bytes: int | None, workers: Workers, keys: Sequence[str] = ()
-) -> Iterator["Writer"]:
+) -> Iterator[Writer]:
     """A writer that has `path` to itself.
 
     `keys` names the input of each piece to come. With them, finished shards outlive a failed run, and the

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -25,8 +24,6 @@ from lengthwise.plan.cuts import caps, count_sorted
 from lengthwise.plan.planner import NO_ITEMS, Planner, budgeted_items, check_weights, checked_fit, usual_order
 from lengthwise.plan.shapes import best_widths
 from lengthwise.plan.spec import Budget, Items, Order
-
-Found = TypeVar("Found")
 
 _SLACK = 1.02  # A group gets so many more batches than sorting needs, which leaves its buckets room to mix.
 _TIGHT = 1.04  # A histogram is used if its bins' longest rows are on average within this of the real ones.
@@ -158,7 +155,7 @@ class Census:
         most, real = (histogram.rows @ budgeted_items(each, self.budget).lengths for each in (longest, usual))
         return most <= _TIGHT * real
 
-    def _each(self, look: Callable[[int, Binding], Found], threads: int = _THREADS) -> Iterator[Found]:
+    def _each[Found](self, look: Callable[[int, Binding], Found], threads: int = _THREADS) -> Iterator[Found]:
         def at(group: int) -> Found:
             binding = self.outline(group)
             with naming_rows(binding.row_numbers):

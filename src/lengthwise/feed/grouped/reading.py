@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Event
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from lengthwise.feed.grouped.census import Census, naming_rows
 from lengthwise.plan.lanes import Run
 from lengthwise.plan.orders import Batches
 from lengthwise.plan.spec import Sizing
-
-Opened = TypeVar("Opened")
-Kept = TypeVar("Kept")
 
 
 def plan_of(census: Census, group: int, binding: Binding, epoch: int) -> Batches:
@@ -68,7 +65,7 @@ class Excerpt(NamedTuple):
     numbers: np.ndarray  # What `Step.items` calls them.
 
     @classmethod
-    def of(cls, reach: Reach, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray) -> "Excerpt":
+    def of(cls, reach: Reach, rows: np.ndarray, starts: np.ndarray, numbers: np.ndarray) -> Excerpt:
         distinct, places = np.unique(rows, return_inverse=True)
         return cls(reach.copy(distinct), distinct, places, starts, numbers)
 
@@ -151,7 +148,7 @@ class Reader:
         return self._ready(binding, Batches(items, np.empty((0, 4), np.int64)), place, numbers.take)
 
 
-class Ahead(Generic[Opened]):
+class Ahead[Opened]:
     """The group of each run in turn. Once `look_ahead` has been called, a thread opens the next one meanwhile."""
 
     def __init__(self, open: Callable[[int, Event], Opened], runs: Iterable[Run]) -> None:
@@ -161,7 +158,7 @@ class Ahead(Generic[Opened]):
         self._next: Future[Opened] | None = None
         self._looks_ahead = False
 
-    def __iter__(self) -> "Ahead[Opened]":
+    def __iter__(self) -> Ahead[Opened]:
         return self
 
     def __next__(self) -> tuple[Run, Opened]:
@@ -180,7 +177,7 @@ class Ahead(Generic[Opened]):
         if self._next is None and self._runs:
             self._next = self._pool.submit(self._open, self._runs[0].group, self._stopped)
 
-    def look_ahead(self, tasks: Iterator[Kept]) -> Iterator[Kept]:
+    def look_ahead[Kept](self, tasks: Iterator[Kept]) -> Iterator[Kept]:
         """The tasks, of which the first has the network to itself."""
         for task in tasks:
             yield task
@@ -197,7 +194,7 @@ class Ahead(Generic[Opened]):
             self._pool.shutdown(cancel_futures=True)
 
 
-def walk(
+def walk[Opened, Kept](
     groups: Iterator[tuple[Run, Opened]], sizes: Iterable[int], keep: Callable[[Opened, int, int], Kept]
 ) -> Iterator[tuple[list[Kept], Opened, int, int]]:
     """So many items of a lane at a time: what `keep` made of those in earlier groups, and the span of the others."""

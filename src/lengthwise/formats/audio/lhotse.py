@@ -26,7 +26,7 @@ def _records(path: Path, encoding: str) -> Iterator[tuple[str, Record]]:
         for where, line in JsonBlock(block).placed_lines():
             try:
                 yield where, dict(json.loads(line))
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise ValueError(f"{where}: this is not a JSON object.") from None
 
 

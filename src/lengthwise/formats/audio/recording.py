@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from lengthwise.formats import files
 from lengthwise.formats.audio.clip import Clip
 from lengthwise.formats.faults import Ambiguous
 
-Found = TypeVar("Found")
 _OVERRUN = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
 _CODEC_SLACK = 0.06  # seconds by which an encoder may lengthen a clip
 _MP3_SLACK = 3  # Encoders disagree by so many frames on what a header's count includes.
@@ -50,7 +49,7 @@ def decode(clips: list[Clip], channel: int | None, rate: int | None) -> list[Dec
     """
     faults: dict[int, Exception] = {}
 
-    def each(stage: Callable[[int], Found], numbers: Iterable[int]) -> dict[int, Found]:
+    def each[Found](stage: Callable[[int], Found], numbers: Iterable[int]) -> dict[int, Found]:
         found = {}
         for number in numbers:
             try:

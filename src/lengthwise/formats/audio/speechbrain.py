@@ -25,7 +25,7 @@ def entries_in(path: Path, encoding: str) -> dict[str, dict[str, Json]] | None:
         return None
     try:
         entries = json.loads(b"".join(block.data for block in (first, *blocks)))
-    except (ValueError, RecursionError):  # It may be JSON Lines whose first value is an object.
+    except ValueError, RecursionError:  # It may be JSON Lines whose first value is an object.
         return None
     is_keyed = all(isinstance(entry, dict) for entry in entries.values())
     return entries if is_keyed and any(map(_audio_keys, entries.values())) else None

@@ -34,7 +34,7 @@ class _StrictHeader(tarfile.TarInfo):
     """The library takes a damaged or missing header for the end of the archive."""
 
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> "_StrictHeader":
+    def fromtarfile(cls, archive: tarfile.TarFile) -> _StrictHeader:
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:

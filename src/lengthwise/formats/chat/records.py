@@ -137,5 +137,5 @@ def _parsed(value: Json, name: str) -> Json:
     """Tables keep lists as JSON in a string."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise ValueError(f"{name!r} is {brief(value)}, not a list.") from None

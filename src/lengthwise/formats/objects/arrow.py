@@ -15,7 +15,6 @@ from lengthwise.data import arrays
 from lengthwise.data.rows import PIECE_BYTES
 from lengthwise.formats import files, kinds
 
-_BATCH_ROWS = 1 << 16
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")  # the index of a data frame, if it has no name
 
 
@@ -74,11 +73,9 @@ def _parquet(paths: files.Paths, columns: list[str]) -> Iterator[pa.Table]:
                 if not all(map(_ROW_NUMBERS.fullmatch, set(names) ^ set(first))):
                     raise ValueError(f"it has the columns {listed(names)}, and the first has {listed(first)}")
                 size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
-                rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, _BATCH_ROWS)
+                rows = min(PIECE_BYTES * file.metadata.num_rows // (size + 1) + 1, 1 << 16)
                 wanted = _schema(names, schema)
-                stored = [name for name in names if name not in parts]
-                # pyarrow 21 does not give back the large buffers that its own threads have made.
-                for batch in file.iter_batches(rows, columns=stored, use_threads=rows == _BATCH_ROWS):
+                for batch in file.iter_batches(rows, columns=[name for name in names if name not in parts]):
                     found = [pa.repeat(parts[name], len(batch)) if name in parts else batch[name] for name in names]
                     yield pa.Table.from_arrays(found, schema=wanted)
         except (ValueError, OSError) as error:

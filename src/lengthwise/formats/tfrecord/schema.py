@@ -25,7 +25,7 @@ class Decoding(NamedTuple):
     field: Field = Field()
 
     @classmethod
-    def of(cls, name: str, given: GivenDecoding) -> "Decoding":
+    def of(cls, name: str, given: GivenDecoding) -> Decoding:
         """From a dtype, or a dtype and a shape."""
         with suppress(TypeError, ValueError, SyntaxError):  # NumPy parses a name with commas as a literal.
             dtype, shape = given if isinstance(given, tuple | list) else (given, (-1,))

@@ -80,7 +80,7 @@ class _Seen(NamedTuple):
     @property
     def runs_one_way(self) -> bool:
         steps = np.diff(self.numbers)
-        return min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8
+        return bool(min((steps < 0).sum(), (steps > 0).sum()) <= len(steps) / 8)
 
     @property
     def looks_like_clock(self) -> bool:

@@ -58,7 +58,7 @@ class RowMaker:
     one_hot: bool
     on_error: OnError
 
-    def settled(self, task: Task) -> "RowMaker":
+    def settled(self, task: Task) -> RowMaker:
         """With the channels and the rate of the first good recording that has a rate, or else of the first."""
         found = self
         for _, take in zip(range(_SETTLING_TAKES), task.takes(Faults("skip", ""), only_start=True)):
